@@ -1,0 +1,5 @@
+find_package(fmt REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(Threads REQUIRED)
+
+sluice_library(base PUBLIC fmt::fmt Threads::Threads PRIVATE spdlog::spdlog)

@@ -1,0 +1,30 @@
+// The engine's one entry point: a model folder in, an executor out.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+
+#include "scheduler/executor.h"
+
+namespace sluice::engine {
+
+enum class DeviceChoice : std::uint8_t { kAuto, kCpu, kCuda };
+
+// Whatever is left empty is fitted to the model and the machine.
+struct EngineOptions {
+  std::filesystem::path model_dir;
+  bool dummy_weights = false;  // random weights from config.json alone
+  DeviceChoice device = DeviceChoice::kAuto;
+  std::optional<int> threads;
+  std::optional<int> max_model_len;
+  std::optional<int> max_num_seqs;
+  std::optional<int> max_num_batched_tokens;
+  std::optional<std::int64_t> kv_cache_memory_bytes;
+};
+
+// Loads the model and logs the memory plan. Throws Error, naming the file or flag at fault.
+std::unique_ptr<scheduler::Executor> load(const EngineOptions& options);
+
+}  // namespace sluice::engine

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "scheduler/plan.h"
+
+namespace sluice::scheduler {
+
+// Layers that keep the same kind of state, and so share a block table. Every group's blocks have
+// one size in bytes and come from one pool.
+struct CacheGroup {
+  enum class Kind : std::uint8_t { kFullAttention, kSlidingWindow };
+
+  Kind kind = Kind::kFullAttention;
+  int window = 0;  // kSlidingWindow: position p reads positions p - window + 1 to p
+
+  bool operator==(const CacheGroup&) const = default;
+};
+
+// What an executor can hold. One sequence of `max_model_len` tokens always fits in the pool.
+struct Capacity {
+  int vocab_size = 0;
+  int max_model_len = 0;
+  int max_sequences = 0;
+  int token_budget = 0;  // tokens in one plan
+  int max_plans_in_flight = 1;
+  int block_size = 0;  // tokens
+  int num_blocks = 0;
+  std::vector<CacheGroup> cache_groups;
+};
+
+// Runs plans in the order submitted. One thread submits and collects.
+class Executor {
+ public:
+  virtual ~Executor() = default;
+
+  virtual const Capacity& capacity() const = 0;
+
+  // Queues a plan, and may return before it has run.
+  virtual void submit(Plan plan) = 0;
+
+  // Waits for the oldest plan in flight. An exception means that the executor is lost.
+  virtual StepResult collect() = 0;
+
+  // Grows with every layer computed, so that a long step is not taken for a stall. Any thread.
+  virtual std::uint64_t heartbeat() const = 0;
+};
+
+}  // namespace sluice::scheduler

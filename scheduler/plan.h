@@ -1,0 +1,64 @@
+// One step's work and its result. Both are plain data, with no pointers into the scheduler.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "base/types.h"
+#include "scheduler/sampling_params.h"
+
+namespace sluice::scheduler {
+
+using BlockId = std::int32_t;
+using SlotId = std::int32_t;  // below Capacity::max_sequences
+
+// In a block table: the block has slid out of its group's window and is never read.
+inline constexpr BlockId kNoBlock = -1;
+
+// In a chunk: the token that an earlier plan, perhaps still in flight, sampled for this position.
+inline constexpr TokenId kUnsampledToken = -1;
+
+// Binds a slot to a new or resumed sequence, replacing whatever it held.
+struct Admission {
+  SlotId slot = 0;
+  SamplingParams sampling;
+  std::vector<TokenId> tokens;  // the prompt, then any output from before a preemption
+  int prompt_length = 0;
+
+  bool operator==(const Admission&) const = default;
+};
+
+// Consecutive tokens of one sequence. Naming a position again rolls the sequence back to it.
+struct Chunk {
+  SlotId slot = 0;
+  int position = 0;  // of tokens[0]; all earlier positions are in the cache
+  std::vector<TokenId> tokens;
+  std::vector<std::vector<BlockId>> block_tables;  // per cache group, from position 0
+  bool sample = false;                             // choose the token that follows the chunk
+  // Score the prompt tokens that this chunk predicts, leaving out those before this position.
+  std::optional<int> score_from;
+
+  int end() const { return position + static_cast<int>(tokens.size()); }
+  bool operator==(const Chunk&) const = default;
+};
+
+struct Plan {
+  std::vector<Admission> admissions;  // applied before the chunks
+  std::vector<Chunk> chunks;          // at most one per slot
+
+  bool operator==(const Plan&) const = default;
+};
+
+struct ChunkResult {
+  std::vector<TokenId> tokens;            // zero or more
+  std::vector<TokenScore> scores;         // one per token, if the sequence asked for logprobs
+  std::vector<TokenScore> prompt_scores;  // in order of position
+  bool non_finite = false;                // the logits held a NaN or infinity; fails the sequence
+};
+
+struct StepResult {
+  std::vector<ChunkResult> chunks;  // parallel to Plan::chunks
+};
+
+}  // namespace sluice::scheduler

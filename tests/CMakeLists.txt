@@ -1,0 +1,17 @@
+find_package(Catch2 REQUIRED)
+if(Catch2_VERSION VERSION_GREATER_EQUAL 3)
+  add_library(sluice_test_main INTERFACE)
+  target_link_libraries(sluice_test_main INTERFACE Catch2::Catch2WithMain sluice_base)
+else()
+  add_library(sluice_test_main STATIC EXCLUDE_FROM_ALL support/main.cc)
+  target_compile_options(sluice_test_main PRIVATE -O0)
+  target_link_libraries(sluice_test_main PUBLIC Catch2::Catch2 sluice_base)
+endif()
+
+add_custom_target(tests)
+
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(suite ${suites})
+  cmake_path(GET suite PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
