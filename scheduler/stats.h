@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+
+namespace sluice::scheduler {
+
+struct Stats {
+  int running = 0;  // sequences that hold a slot
+  int waiting = 0;  // queued or preempted
+
+  // These three add up to Capacity::num_blocks. Cached blocks are idle, and can be evicted.
+  int used_blocks = 0;
+  int cached_blocks = 0;
+  int free_blocks = 0;
+
+  // Totals since start-up. The prefix counts are in tokens, taken at a request's first admission.
+  std::uint64_t preemptions = 0;
+  std::uint64_t prefix_queries = 0;
+  std::uint64_t prefix_hits = 0;
+  std::uint64_t steps = 0;
+  std::uint64_t step_tokens = 0;
+
+  // From 0 to 1.
+  double kv_usage() const {
+    return static_cast<double>(used_blocks) / (used_blocks + cached_blocks + free_blocks);
+  }
+};
+
+}  // namespace sluice::scheduler
