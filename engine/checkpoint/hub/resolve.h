@@ -1,0 +1,26 @@
+// From what the user typed to a folder of model files.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace sluice::engine::hub {
+
+struct ResolveOptions {
+  // A branch, tag or commit. Empty means "main" as already cached, with no network round trip;
+  // a branch or tag that is named is looked up afresh, which is how a model is updated.
+  std::string revision;
+  // The hub cache. Empty means the standard one: HF_HUB_CACHE, HF_HOME/hub, and so on.
+  std::filesystem::path download_dir;
+  // False fetches only the configuration and tokenizer, for dummy weights.
+  bool want_weights = true;
+};
+
+// Returns an existing folder as it is. Otherwise takes `id_or_folder` as a Hugging Face id and
+// returns its snapshot in the hub cache, first downloading what is missing, with progress on
+// stderr. Throws Error with a line that gives the cause and the fix.
+std::filesystem::path resolve_model(std::string_view id_or_folder,
+                                    const ResolveOptions& options = {});
+
+}  // namespace sluice::engine::hub
