@@ -28,7 +28,7 @@ class Detokenizer {
  private:
   void prime(std::span<const TokenId> prompt);
   bool is_skipped(TokenId id) const;
-  void release(bool at_end, std::string& out);
+  std::string release(bool at_end);
 
   const Tokenizer* tokenizer_;
   bool skip_special_tokens_;

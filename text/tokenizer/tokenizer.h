@@ -14,7 +14,7 @@
 
 namespace sluice::text {
 
-class Decoder;
+struct Decoder;
 
 struct EncodeOptions {
   // Whether the post-processor adds its tokens, such as BOS. Not for a chat template's output.
@@ -58,6 +58,7 @@ class Tokenizer {
 
   explicit Tokenizer(std::shared_ptr<const Pipeline> pipeline);
   const Decoder& decoder() const;
+  std::string bytes_as_first_token(TokenId id) const;
 
   std::shared_ptr<const Pipeline> pipeline_;
 };
