@@ -5,8 +5,9 @@
 namespace sluice::scheduler {
 
 struct Stats {
-  int running = 0;  // sequences that hold a slot
-  int waiting = 0;  // queued or preempted
+  int running = 0;                  // sequences that hold a slot
+  int waiting = 0;                  // queued or preempted
+  std::int64_t waiting_tokens = 0;  // in their prompts
 
   // These three add up to Capacity::num_blocks. Cached blocks are idle, and can be evicted.
   int used_blocks = 0;

@@ -19,6 +19,7 @@ struct StepLoopOptions {
   bool prefix_caching = true;
 
   // Bounds on the requests that wait, and on their prompt tokens. Running ones do not count.
+  // An empty queue takes a batch of any size, so that every refusal is worth retrying.
   int max_queued_requests = 4096;
   std::int64_t max_queued_tokens = std::int64_t{16} << 20;
 
@@ -47,7 +48,7 @@ class RequestHandle {
   RequestHandle& operator=(RequestHandle&& other) noexcept;
   ~RequestHandle() { cancel(); }
 
-  // No plan made after this names the request. Outputs already under way still arrive, and then a
+  // Takes effect within one step. Outputs already under way may still arrive, and then a
   // last one. Safe from any thread, in a callback, and more than once.
   void cancel() const;
 
@@ -71,8 +72,7 @@ class StepLoop {
 
   // Queues all of the requests and returns their handles in order, or queues none and throws
   // RequestError. Callbacks may run before this returns.
-  //   kInvalid          an empty prompt, an id outside the vocabulary, a negative max_tokens, or
-  //                     more than the queue could hold even if it were empty
+  //   kInvalid          an empty prompt, an id outside the vocabulary, or a negative max_tokens
   //   kContextOverflow  the prompt, with one output token unless max_tokens is 0, is too long
   //   kOverloaded       the queue is too full just now
   //   kUnavailable      the loop has stopped
@@ -87,8 +87,6 @@ class StepLoop {
   void stop();
 
  private:
-  void run();
-
   Executor& executor_;
   StepLoopOptions options_;
   std::shared_ptr<Mailbox> mailbox_;

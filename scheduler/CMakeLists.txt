@@ -1,0 +1,1 @@
+sluice_library(scheduler PUBLIC sluice_base)

@@ -1,0 +1,288 @@
+#include "scheduler/scheduler.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <iterator>
+#include <utility>
+
+#include "base/error.h"
+
+namespace sluice::scheduler {
+namespace {
+
+// How far down the queue a step looks, which bounds its cost however long the queue is.
+constexpr std::size_t kQueueLookahead = 256;
+
+// In order, since that is the order of eviction.
+void release(std::vector<Block> blocks) {
+  for (Block& block : blocks) block.reset();
+}
+
+}  // namespace
+
+void validate(const Request& request, const Capacity& capacity) {
+  if (request.prompt.empty()) {
+    throw RequestError(Fault::kInvalid, "prompt", "The prompt must have at least one token.");
+  }
+  if (request.max_tokens < 0) {
+    throw RequestError(Fault::kInvalid, "max_tokens", "max_tokens must not be negative.");
+  }
+  const bool generates = request.max_tokens > 0;
+  if (std::ssize(request.prompt) + (generates ? 1 : 0) > capacity.max_model_len) {
+    throw RequestError(Fault::kContextOverflow, "prompt",
+                       "This model's maximum context length is {} tokens, but the prompt has {}{}. "
+                       "Shorten the prompt.",
+                       capacity.max_model_len, request.prompt.size(),
+                       generates ? " and the output needs at least one" : "");
+  }
+  for (const TokenId token : request.prompt) {
+    if (token < 0 || token >= capacity.vocab_size) {
+      throw RequestError(Fault::kInvalid, "prompt",
+                         "Token id {} is outside the vocabulary. Use ids from 0 to {}.", token,
+                         capacity.vocab_size - 1);
+    }
+  }
+}
+
+Scheduler::Scheduler(Capacity capacity, bool prefix_caching)
+    : capacity_(std::move(capacity)), prefixes_(capacity_, prefix_caching) {
+  SLUICE_CHECK(capacity_.token_budget > 0 && capacity_.max_sequences > 0);
+  SLUICE_CHECK(capacity_.max_plans_in_flight > 0 && !capacity_.cache_groups.empty());
+  SLUICE_CHECK(capacity_.num_blocks >= std::ssize(capacity_.cache_groups) *
+                                           ceil_div(capacity_.max_model_len, capacity_.block_size));
+  // No more run than can each get a token in one step.
+  const int slots = std::min(capacity_.max_sequences, capacity_.token_budget);
+  for (SlotId slot = slots - 1; slot >= 0; --slot) free_slots_.push_back(slot);
+}
+
+void Scheduler::add(RequestId id, Request request, Clock::time_point now) {
+  const auto [entry, is_new] =
+      sequences_.try_emplace(id, id, std::move(request), now, capacity_, prefixes_);
+  SLUICE_CHECK(is_new);
+  enqueue(entry->second);
+}
+
+std::optional<Output> Scheduler::cancel(RequestId id, FinishReason reason, Clock::time_point now) {
+  const auto entry = sequences_.find(id);
+  if (entry == sequences_.end()) return std::nullopt;
+  Output output = entry->second.report(reason, now);
+  remove(entry->second);
+  return output;
+}
+
+std::optional<Plan> Scheduler::schedule(Clock::time_point now) {
+  if (plans_in_flight() == capacity_.max_plans_in_flight || !make_room()) return std::nullopt;
+
+  Draft draft{.now = now, .budget = capacity_.token_budget};
+  draft.plan.chunks.reserve(running_.size() + 1);
+  draft.record.chunks.reserve(running_.size() + 1);
+  for (Sequence* sequence : running_) {
+    if (sequence->gap() == 1) add_chunk(*sequence, 1, draft);
+  }
+  plan_prefill(draft);
+  if (draft.plan.chunks.empty()) return std::nullopt;
+
+  ++counters_.steps;
+  counters_.step_tokens += capacity_.token_budget - draft.budget;
+  in_flight_.push_back(std::move(draft.record));
+  return std::move(draft.plan);
+}
+
+std::vector<Delivery> Scheduler::complete(StepResult result, Clock::time_point now) {
+  SLUICE_CHECK(!in_flight_.empty());
+  PlanInFlight plan = std::move(in_flight_.front());
+  in_flight_.pop_front();
+  ++completed_plans_;
+  SLUICE_CHECK(result.chunks.size() == plan.chunks.size());
+  release(std::move(plan.retired));
+
+  std::vector<Delivery> deliveries;
+  deliveries.reserve(plan.chunks.size());
+  for (std::size_t i = 0; i < plan.chunks.size(); ++i) {
+    const ChunkInFlight& chunk = plan.chunks[i];
+    if (chunk.sequence == nullptr) continue;
+    Sequence& sequence = *chunk.sequence;
+
+    // Later plans were made on the guess that exactly one token would come.
+    const bool guessed_wrong = chunk.sample && result.chunks[i].tokens.size() != 1;
+    std::optional<Output> output =
+        sequence.accept(chunk.end, chunk.sample, std::move(result.chunks[i]), now);
+    if (guessed_wrong) roll_back(sequence);
+    retire(sequence, sequence.commit());
+
+    if (!output) continue;
+    deliveries.push_back({.id = sequence.id(), .output = std::move(*output)});
+    if (deliveries.back().output.finish) remove(sequence);
+  }
+  return deliveries;
+}
+
+Stats Scheduler::stats() const {
+  Stats stats = counters_;
+  stats.running = static_cast<int>(running_.size());
+  stats.waiting = static_cast<int>(waiting_.size());
+  stats.used_blocks = prefixes_.pool().used();
+  stats.cached_blocks = prefixes_.pool().cached();
+  stats.free_blocks = prefixes_.pool().free();
+  return stats;
+}
+
+// Preempts until every running sequence could close its gap, so that no allocation can fail.
+// Returns false to let the plans in flight finish first: they may free blocks, and a victim's
+// could not be reused before then anyway.
+bool Scheduler::make_room() {
+  while (blocks_needed(0) > prefixes_.pool().available()) {
+    if (!in_flight_.empty()) return false;
+    SLUICE_CHECK(running_.size() > 1);
+    Sequence& victim = *running_.back();
+    evict(victim);
+    enqueue(victim);
+    ++counters_.preemptions;
+  }
+  return true;
+}
+
+int Scheduler::blocks_needed(int lookahead) const {
+  int needed = 0;
+  for (const Sequence* sequence : running_) needed += sequence->blocks_needed(lookahead);
+  return needed;
+}
+
+// All that want more than one token or are waiting for a free slot, by rank.
+std::vector<Sequence*> Scheduler::prefill_line() const {
+  std::vector<Sequence*> line;
+  std::ranges::copy_if(running_, std::back_inserter(line),
+                       [](const Sequence* sequence) { return sequence->gap() > 1; });
+  if (!free_slots_.empty()) {
+    const auto running = std::ssize(line);
+    std::copy_n(waiting_.begin(), std::min(waiting_.size(), kQueueLookahead),
+                std::back_inserter(line));
+    std::ranges::inplace_merge(line, line.begin() + running, ByRank{});
+  }
+  return line;
+}
+
+void Scheduler::plan_prefill(Draft& draft) {
+  const std::vector<Sequence*> line = prefill_line();
+  for (std::size_t i = 0; i < line.size() && draft.budget > 0; ++i) {
+    Sequence& first = *line[i];
+    if (!first.is_running() && !try_admit(first, draft)) continue;
+    if (first.gap() > draft.budget) {
+      let_short_prompts_pass(first, std::span(line).subspan(i + 1), draft);
+    }
+    add_chunk(first, draft.budget, draft);
+  }
+}
+
+// Gives up to half of the remaining budget to prompts with less than half of `first`'s work left,
+// shortest first. Below half, passing saves the short one more time than it costs the long one.
+void Scheduler::let_short_prompts_pass(const Sequence& first, std::span<Sequence* const> rest,
+                                       Draft& draft) {
+  std::vector<std::pair<int, Sequence*>> passing;
+  for (Sequence* other : rest) {
+    if (other->priority() != first.priority()) break;
+    const int work = other->is_running() ? other->gap() : other->length() - other->find_prefix();
+    if (2 * work < first.gap()) passing.emplace_back(work, other);
+  }
+  std::ranges::stable_sort(passing, {}, &std::pair<int, Sequence*>::first);
+
+  // Those that pass become streams, and streams are served first: they must not fill the budget.
+  const int max_running = capacity_.token_budget - (capacity_.token_budget / 4);
+  int allowance = draft.budget / 2;
+  for (const auto& [work, other] : passing) {
+    if (allowance == 0) break;
+    if (other->is_running() || (std::ssize(running_) < max_running && try_admit(*other, draft))) {
+      allowance -= add_chunk(*other, allowance, draft);
+    }
+  }
+}
+
+bool Scheduler::try_admit(Sequence& sequence, Draft& draft) {
+  if (free_slots_.empty() || draft.memory_is_short) return false;
+  const int prefix = sequence.find_prefix();
+  if (has_leader(sequence, prefix)) return false;
+
+  // All of its tokens must fit, and a block more for everyone, or it would soon be preempted.
+  sequence.attach_prefix(prefix);
+  const int lookahead = capacity_.block_size;
+  if (blocks_needed(lookahead) + sequence.blocks_needed(lookahead) > prefixes_.pool().available()) {
+    release(sequence.evict());
+    draft.memory_is_short = true;  // or smaller requests would starve this one
+    return false;
+  }
+
+  if (!sequence.has_run() && prefixes_.enabled()) {
+    counters_.prefix_queries += sequence.length();
+    counters_.prefix_hits += prefix;
+  }
+  dequeue(sequence);
+  running_.insert(std::ranges::upper_bound(running_, &sequence, ByRank{}), &sequence);
+  draft.plan.admissions.push_back(sequence.admit(free_slots_.back(), draft.now));
+  free_slots_.pop_back();
+  return true;
+}
+
+// Whether to wait for a running sequence to compute more of a shared prefix.
+bool Scheduler::has_leader(const Sequence& sequence, int prefix) const {
+  return std::ranges::any_of(running_, [&](const Sequence* leader) {
+    return leader->priority() <= sequence.priority() && sequence.could_follow(*leader, prefix);
+  });
+}
+
+int Scheduler::add_chunk(Sequence& sequence, int limit, Draft& draft) {
+  const int count = std::min(sequence.gap(), limit);
+  const Chunk& chunk = draft.plan.chunks.emplace_back(sequence.schedule(count));
+  draft.record.chunks.push_back(
+      {.sequence = &sequence, .end = chunk.end(), .sample = chunk.sample});
+  draft.budget -= count;
+  sequence.last_plan = counters_.steps + 1;
+  return count;
+}
+
+void Scheduler::enqueue(Sequence& sequence) {
+  waiting_.insert(&sequence);
+  counters_.waiting_tokens += sequence.prompt_length();
+}
+
+void Scheduler::dequeue(Sequence& sequence) {
+  waiting_.erase(&sequence);
+  counters_.waiting_tokens -= sequence.prompt_length();
+}
+
+// The slot is free at once: plans run in order, so a new admission comes after those in flight.
+void Scheduler::evict(Sequence& sequence) {
+  roll_back(sequence);
+  std::erase(running_, &sequence);
+  free_slots_.push_back(sequence.slot());
+  retire(sequence, sequence.evict());
+}
+
+void Scheduler::remove(Sequence& sequence) {
+  if (sequence.is_running()) {
+    evict(sequence);
+  } else {
+    dequeue(sequence);
+  }
+  sequences_.erase(sequence.id());
+}
+
+void Scheduler::roll_back(Sequence& sequence) {
+  sequence.roll_back();
+  for (PlanInFlight& plan : in_flight_) {
+    for (ChunkInFlight& chunk : plan.chunks) {
+      if (chunk.sequence == &sequence) chunk.sequence = nullptr;
+    }
+  }
+}
+
+// Releases blocks that `sequence` gave up, once no plan in flight names them.
+void Scheduler::retire(const Sequence& sequence, std::vector<Block> blocks) {
+  if (sequence.last_plan <= completed_plans_) {
+    release(std::move(blocks));
+  } else {
+    PlanInFlight& last = in_flight_[sequence.last_plan - completed_plans_ - 1];
+    std::ranges::move(blocks, std::back_inserter(last.retired));
+  }
+}
+
+}  // namespace sluice::scheduler

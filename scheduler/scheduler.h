@@ -1,0 +1,104 @@
+// The policy: which tokens go in the next plan. It has no thread, clock or executor of its own.
+// docs/scheduler.md gives the rules and their reasons.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <set>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "scheduler/executor.h"
+#include "scheduler/plan.h"
+#include "scheduler/prefix_cache.h"
+#include "scheduler/request.h"
+#include "scheduler/sequence.h"
+#include "scheduler/stats.h"
+
+namespace sluice::scheduler {
+
+struct Delivery {
+  RequestId id = 0;
+  Output output;
+};
+
+// Throws RequestError if the request could never run.
+void validate(const Request& request, const Capacity& capacity);
+
+class Scheduler {
+ public:
+  Scheduler(Capacity capacity, bool prefix_caching);
+
+  // Queues a valid request. Ids grow in order of arrival. Request::on_output is not used.
+  void add(RequestId id, Request request, Clock::time_point now);
+
+  // Ends a request and gives its last output, unless it has ended already.
+  std::optional<Output> cancel(RequestId id, FinishReason reason, Clock::time_point now);
+
+  // The next plan. There is none if the scheduler is idle or must first see a plan completed.
+  std::optional<Plan> schedule(Clock::time_point now);
+
+  // Takes the result of the oldest plan in flight.
+  std::vector<Delivery> complete(StepResult result, Clock::time_point now);
+
+  int plans_in_flight() const { return static_cast<int>(in_flight_.size()); }
+  bool is_idle() const { return sequences_.empty() && in_flight_.empty(); }
+  Stats stats() const;
+
+ private:
+  struct ByRank {
+    bool operator()(const Sequence* a, const Sequence* b) const { return a->ranks_before(*b); }
+  };
+
+  struct ChunkInFlight {
+    Sequence* sequence = nullptr;  // null once the result is not wanted
+    int end = 0;
+    bool sample = false;
+  };
+
+  struct PlanInFlight {
+    std::vector<ChunkInFlight> chunks;
+    std::vector<Block> retired;  // no longer needed, but named by this plan
+  };
+
+  // A plan in the making.
+  struct Draft {
+    Plan plan;
+    PlanInFlight record;
+    Clock::time_point now;
+    int budget = 0;  // tokens left
+    bool memory_is_short = false;
+  };
+
+  bool make_room();
+  int blocks_needed(int lookahead) const;
+  std::vector<Sequence*> prefill_line() const;
+  void plan_prefill(Draft& draft);
+  void let_short_prompts_pass(const Sequence& first, std::span<Sequence* const> rest, Draft& draft);
+  bool try_admit(Sequence& sequence, Draft& draft);
+  bool has_leader(const Sequence& sequence, int prefix) const;
+  int add_chunk(Sequence& sequence, int limit, Draft& draft);
+
+  void enqueue(Sequence& sequence);
+  void dequeue(Sequence& sequence);
+  void evict(Sequence& sequence);
+  void remove(Sequence& sequence);
+  void roll_back(Sequence& sequence);
+  void retire(const Sequence& sequence, std::vector<Block> blocks);
+
+  Capacity capacity_;
+  PrefixCache prefixes_;  // declared before all that holds blocks
+
+  std::unordered_map<RequestId, Sequence> sequences_;
+  std::set<Sequence*, ByRank> waiting_;
+  std::vector<Sequence*> running_;  // by rank
+  std::vector<SlotId> free_slots_;
+
+  std::deque<PlanInFlight> in_flight_;  // oldest first
+  std::uint64_t completed_plans_ = 0;
+  Stats counters_;
+};
+
+}  // namespace sluice::scheduler

@@ -1,0 +1,132 @@
+#include "scheduler/sequence.h"
+
+#include <algorithm>
+#include <iterator>
+#include <tuple>
+#include <utility>
+
+#include "base/error.h"
+
+namespace sluice::scheduler {
+
+Sequence::Sequence(RequestId id, Request request, Clock::time_point submitted,
+                   const Capacity& capacity, PrefixCache& prefixes)
+    : id_(id),
+      priority_(request.priority),
+      sampling_(std::move(request.sampling)),
+      tokens_(std::move(request.prompt)),
+      prompt_length_(length()),
+      max_length_(length() + std::min(request.max_tokens, capacity.max_model_len - length())),
+      cache_(capacity, prefixes, request.cache_salt),
+      submitted_at_(submitted) {}
+
+bool Sequence::ranks_before(const Sequence& other) const {
+  return std::tie(priority_, id_) < std::tie(other.priority_, other.id_);
+}
+
+bool Sequence::needs_scores() const {
+  return sampling_.prompt_logprobs.has_value() && next_to_score_ < prompt_length_;
+}
+
+// The end of what will ever be computed: the last token sampled is not fed back.
+int Sequence::last_input() const { return generates() ? max_length_ - 1 : prompt_length_; }
+
+int Sequence::frontier() const {
+  return std::min(std::max(length(), scheduled_ + 1), last_input());
+}
+
+// The cache has no logits, so the position before the next token to score or sample must run.
+int Sequence::prefix_limit() const { return (needs_scores() ? next_to_score_ : length()) - 1; }
+
+int Sequence::blocks_needed(int lookahead) const {
+  return cache_.blocks_needed(std::min(frontier() + lookahead, last_input()));
+}
+
+bool Sequence::could_follow(const Sequence& leader, int prefix) const {
+  return leader.cache_.will_extend(cache_, prefix, prefix_limit());
+}
+
+void Sequence::attach_prefix(int prefix) {
+  cache_.attach_prefix(prefix);
+  computed_ = scheduled_ = prefix;
+}
+
+Admission Sequence::admit(SlotId slot, Clock::time_point now) {
+  slot_ = slot;
+  if (!has_run()) {
+    scheduled_at_ = now;
+    cached_tokens_ = computed_;
+  }
+  return {.slot = slot, .sampling = sampling_, .tokens = tokens_, .prompt_length = prompt_length_};
+}
+
+Chunk Sequence::schedule(int count) {
+  Chunk chunk{.slot = slot_, .position = scheduled_};
+  scheduled_ += count;
+  if (scheduled_ <= length()) {
+    chunk.tokens.assign(tokens_.begin() + chunk.position, tokens_.begin() + scheduled_);
+  } else {
+    chunk.tokens = {kUnsampledToken};
+  }
+  chunk.block_tables = cache_.grow(scheduled_);
+  chunk.sample = generates() && scheduled_ >= length();
+  if (needs_scores() && chunk.position < prompt_length_ - 1) chunk.score_from = next_to_score_;
+  return chunk;
+}
+
+std::optional<Output> Sequence::accept(int end, bool sampled, ChunkResult result,
+                                       Clock::time_point now) {
+  if (result.non_finite) return report(FinishReason::kNonFinite, now);
+  SLUICE_CHECK(sampled || result.tokens.empty());
+
+  next_to_score_ += static_cast<int>(result.prompt_scores.size());
+  std::ranges::move(result.prompt_scores, std::back_inserter(prompt_scores_));
+  SLUICE_CHECK(!needs_scores() || next_to_score_ > end);
+
+  // If a token was due and none came, the last position must run again for its logits.
+  computed_ = sampled && result.tokens.empty() ? end - 1 : end;
+  const bool scored_only = !generates() && computed_ == prompt_length_;
+  if (result.tokens.empty() && !scored_only) return std::nullopt;
+
+  Output output = report(scored_only ? FinishReason::kLength : append(result.tokens), now);
+  if (sampling_.logprobs) {
+    SLUICE_CHECK(result.scores.size() >= result.tokens.size());
+    result.scores.resize(result.tokens.size());
+    output.scores = std::move(result.scores);
+  }
+  output.tokens = std::move(result.tokens);
+  output.prompt_scores = std::exchange(prompt_scores_, {});
+  return output;
+}
+
+// Cuts `sampled` after the token that ends the sequence, if one does.
+std::optional<FinishReason> Sequence::append(std::vector<TokenId>& sampled) {
+  for (auto token = sampled.begin(); token != sampled.end(); ++token) {
+    tokens_.push_back(*token);
+    const bool stops =
+        std::ranges::find(sampling_.stop_tokens, *token) != sampling_.stop_tokens.end();
+    if (stops || length() == max_length_) {
+      sampled.erase(token + 1, sampled.end());
+      return stops ? FinishReason::kStopToken : FinishReason::kLength;
+    }
+  }
+  return std::nullopt;
+}
+
+std::vector<Block> Sequence::evict() {
+  slot_ = kNoSlot;
+  computed_ = scheduled_ = 0;
+  return cache_.clear();
+}
+
+Output Sequence::report(std::optional<FinishReason> finish, Clock::time_point now) {
+  if (!first_output_at_) first_output_at_ = now;
+  return {.cached_tokens = cached_tokens_,
+          .finish = finish,
+          .timeline = {.submitted = submitted_at_,
+                       .scheduled = scheduled_at_.value_or(now),
+                       .first_token = *first_output_at_,
+                       .latest = now}};
+}
+
+}  // namespace sluice::scheduler

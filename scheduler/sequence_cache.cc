@@ -1,0 +1,128 @@
+#include "scheduler/sequence_cache.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace sluice::scheduler {
+namespace {
+
+bool slides(const CacheGroup& group) { return group.kind == CacheGroup::Kind::kSlidingWindow; }
+
+}  // namespace
+
+SequenceCache::SequenceCache(const Capacity& capacity, PrefixCache& cache, std::string_view salt)
+    : capacity_(capacity),
+      cache_(cache),
+      path_(cache, salt),
+      tables_(capacity.cache_groups.size()) {}
+
+int SequenceCache::first_block_read(int group, int position) const {
+  const CacheGroup& layers = capacity_.cache_groups[group];
+  return slides(layers) ? std::max(0, position - layers.window + 1) / capacity_.block_size : 0;
+}
+
+int SequenceCache::find_prefix(std::span<const TokenId> tokens, int limit) {
+  path_.extend(tokens);
+  // A miss does not end the search, because a window leaves it behind further on.
+  std::vector<int> last_miss(tables_.size(), -1);
+  int longest = 0;
+  for (int index = 0; index < limit / capacity_.block_size && path_.was_computed(index); ++index) {
+    const int length = (index + 1) * capacity_.block_size;
+    bool usable = true;
+    for (int group = 0; group < group_count(); ++group) {
+      if (path_.find(index, group) == kNoBlock) last_miss[group] = index;
+      usable = usable && last_miss[group] < first_block_read(group, length);
+    }
+    if (usable) longest = length;
+  }
+  return longest;
+}
+
+void SequenceCache::attach_prefix(int length) {
+  published_ = length / capacity_.block_size;
+  for (int group = 0; group < group_count(); ++group) {
+    Table& table = tables_[group];
+    table.blocks.resize(published_);
+    table.first_held = first_block_read(group, length);
+    for (int index = table.first_held; index < published_; ++index) {
+      table.blocks[index] = cache_.share(path_.find(index, group));
+    }
+  }
+}
+
+bool SequenceCache::will_extend(const SequenceCache& other, int prefix, int limit) const {
+  const int index = prefix / capacity_.block_size;
+  return published_ <= index && prefix + capacity_.block_size <= limit &&
+         path_.shares(other.path_, index);
+}
+
+int SequenceCache::blocks_needed(int length) const {
+  int needed = 0;
+  for (int group = 0; group < group_count(); ++group) {
+    const Table& table = tables_[group];
+    int end = ceil_div(length, capacity_.block_size);
+    if (const CacheGroup& layers = capacity_.cache_groups[group]; slides(layers)) {
+      // The window trails the last committed token, and all plans in flight run ahead of that.
+      const int span = layers.window + (capacity_.token_budget * capacity_.max_plans_in_flight);
+      end = std::min(end, table.first_held + ceil_div(span, capacity_.block_size) + 1);
+    }
+    needed += std::max(0, end - table.size());
+  }
+  return needed;
+}
+
+std::vector<std::vector<BlockId>> SequenceCache::grow(int length) {
+  const int count = ceil_div(length, capacity_.block_size);
+  std::vector<std::vector<BlockId>> ids;
+  ids.reserve(tables_.size());
+  for (Table& table : tables_) {
+    while (table.size() < count) table.blocks.push_back(cache_.allocate());
+    std::ranges::transform(std::span(table.blocks).first(count), ids.emplace_back(count).begin(),
+                           &Block::id);
+  }
+  return ids;
+}
+
+std::vector<Block> SequenceCache::commit(std::span<const TokenId> tokens, int length) {
+  std::vector<Block> dropped;
+  path_.extend(tokens);
+  const int complete = std::min(length / capacity_.block_size, path_.size());
+  while (published_ < complete) publish(published_++, dropped);
+
+  for (int group = 0; group < group_count(); ++group) {
+    Table& table = tables_[group];
+    const int first_read = first_block_read(group, length);
+    while (table.first_held < first_read) {
+      dropped.push_back(std::move(table.blocks[table.first_held++]));
+    }
+  }
+  return dropped;
+}
+
+void SequenceCache::publish(int index, std::vector<Block>& dropped) {
+  for (int group = 0; group < group_count(); ++group) {
+    Block& own = tables_[group].blocks[index];
+    const BlockId twin = path_.find(index, group);
+    if (twin == kNoBlock) {
+      path_.publish(index, group, own);
+    } else {
+      // Holding the twin saves a block, and keeps it from being evicted before those that follow.
+      dropped.push_back(std::exchange(own, cache_.share(twin)));
+    }
+  }
+}
+
+std::vector<Block> SequenceCache::clear() {
+  // Tail first: a block is of no use without those before it.
+  std::vector<Block> dropped;
+  for (int index = tables_.front().size() - 1; index >= 0; --index) {
+    for (Table& table : tables_) {
+      if (index >= table.first_held) dropped.push_back(std::move(table.blocks[index]));
+    }
+  }
+  for (Table& table : tables_) table = {};
+  published_ = 0;
+  return dropped;
+}
+
+}  // namespace sluice::scheduler

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "base/types.h"
+#include "scheduler/block_pool.h"
+#include "scheduler/executor.h"
+#include "scheduler/prefix_cache.h"
+
+namespace sluice::scheduler {
+
+// One sequence's part of the KV cache: a block table per cache group. Lengths are in tokens.
+// Blocks that it no longer needs are returned, not released, since a plan may still name them.
+// They come in the order in which they should be evicted.
+class SequenceCache {
+ public:
+  SequenceCache(const Capacity& capacity, PrefixCache& cache, std::string_view salt);
+
+  // The longest prefix, of at most `limit` tokens, from which every group can go on.
+  int find_prefix(std::span<const TokenId> tokens, int limit);
+
+  // Starts the empty tables from a prefix just found.
+  void attach_prefix(int length);
+
+  // Whether this sequence is yet to compute a block that lengthens `other`'s prefix within `limit`.
+  bool will_extend(const SequenceCache& other, int prefix, int limit) const;
+
+  // The most blocks that it must gain to reach `length`.
+  int blocks_needed(int length) const;
+
+  // Allocates what is missing below `length`, and returns the tables up to there.
+  std::vector<std::vector<BlockId>> grow(int length);
+
+  // The first `length` of `tokens` are computed and final: caches full blocks and slides windows.
+  [[nodiscard]] std::vector<Block> commit(std::span<const TokenId> tokens, int length);
+
+  [[nodiscard]] std::vector<Block> clear();
+
+ private:
+  struct Table {
+    std::vector<Block> blocks;
+    int first_held = 0;  // those before it have slid out
+
+    int size() const { return static_cast<int>(blocks.size()); }
+  };
+
+  int group_count() const { return static_cast<int>(tables_.size()); }
+  int first_block_read(int group, int position) const;
+  void publish(int index, std::vector<Block>& dropped);
+
+  const Capacity& capacity_;
+  PrefixCache& cache_;
+  PrefixCache::Path path_;
+  std::vector<Table> tables_;
+  int published_ = 0;  // leading blocks that came from the prefix cache or have entered it
+};
+
+}  // namespace sluice::scheduler

@@ -1,0 +1,152 @@
+#include "scheduler/step_loop.h"
+
+#include <deque>
+#include <exception>
+#include <map>
+#include <optional>
+#include <utility>
+
+#include "base/error.h"
+#include "scheduler/mailbox.h"
+#include "scheduler/scheduler.h"
+
+namespace sluice::scheduler {
+namespace {
+
+// Everything that belongs to the loop's thread.
+class Driver {
+ public:
+  Driver(Executor& executor, const StepLoopOptions& options, Mailbox& mailbox)
+      : executor_(executor),
+        options_(options),
+        mailbox_(mailbox),
+        scheduler_(executor.capacity(), options.prefix_caching) {}
+
+  void run() {
+    try {
+      while (read_mail()) advance();
+      end_all(FinishReason::kAborted);
+      while (scheduler_.plans_in_flight() > 0) collect();
+    } catch (const std::exception& error) {
+      mailbox_.close();
+      read_mail();
+      end_all(FinishReason::kExecutorLost);
+      if (options_.on_failure) options_.on_failure(error.what());
+    }
+  }
+
+ private:
+  // Returns false once the mailbox has closed.
+  bool read_mail() {
+    Mailbox::Mail mail = mailbox_.take(scheduler_.is_idle());
+    for (auto& [id, request, time] : mail.arrivals) {
+      callbacks_.emplace(id, std::exchange(request.on_output, nullptr));
+      scheduler_.add(id, std::move(request), time);
+    }
+    if (!mail.cancellations.empty()) end(mail.cancellations, FinishReason::kCancelled);
+    return !mail.closed;
+  }
+
+  // Does one thing only, so that mail is read just before every plan is made.
+  void advance() {
+    if (std::optional<Plan> plan = scheduler_.schedule(Clock::now())) {
+      int& tokens = plan_sizes_.emplace_back(0);
+      for (const Chunk& chunk : plan->chunks) tokens += static_cast<int>(chunk.tokens.size());
+      publish();
+      executor_.submit(std::move(*plan));
+    } else if (scheduler_.plans_in_flight() > 0) {
+      collect();
+    } else {
+      SLUICE_CHECK(scheduler_.is_idle());
+    }
+  }
+
+  void collect() {
+    StepResult result = executor_.collect();
+    if (options_.on_step) options_.on_step(plan_sizes_.front());
+    plan_sizes_.pop_front();
+    deliver(scheduler_.complete(std::move(result), Clock::now()));
+  }
+
+  void end(const std::vector<RequestId>& ids, FinishReason reason) {
+    std::vector<Delivery> deliveries;
+    const Clock::time_point now = Clock::now();
+    for (const RequestId id : ids) {
+      if (std::optional<Output> output = scheduler_.cancel(id, reason, now)) {
+        deliveries.push_back({.id = id, .output = std::move(*output)});
+      }
+    }
+    deliver(std::move(deliveries));
+  }
+
+  void end_all(FinishReason reason) {
+    std::vector<RequestId> ids;
+    ids.reserve(callbacks_.size());
+    for (const auto& [id, callback] : callbacks_) ids.push_back(id);
+    end(ids, reason);
+  }
+
+  void deliver(std::vector<Delivery> deliveries) {
+    publish();
+    for (auto& [id, output] : deliveries) {
+      const auto entry = callbacks_.find(id);
+      const bool is_last = output.finish.has_value();
+      if (entry->second) entry->second(std::move(output));
+      if (is_last) callbacks_.erase(entry);
+    }
+  }
+
+  void publish() { mailbox_.publish(scheduler_.stats(), executor_.heartbeat()); }
+
+  Executor& executor_;
+  const StepLoopOptions& options_;
+  Mailbox& mailbox_;
+  Scheduler scheduler_;
+  std::map<RequestId, OutputCallback> callbacks_;  // of the live requests
+  std::deque<int> plan_sizes_;                     // of the plans in flight
+};
+
+}  // namespace
+
+RequestHandle::RequestHandle(std::shared_ptr<Mailbox> mailbox, RequestId id)
+    : mailbox_(std::move(mailbox)), id_(id) {}
+
+RequestHandle& RequestHandle::operator=(RequestHandle&& other) noexcept {
+  if (this != &other) {
+    cancel();
+    mailbox_ = std::move(other.mailbox_);
+    id_ = other.id_;
+  }
+  return *this;
+}
+
+void RequestHandle::cancel() const {
+  if (mailbox_) mailbox_->cancel(id_);
+}
+
+StepLoop::StepLoop(Executor& executor, StepLoopOptions options)
+    : executor_(executor),
+      options_(std::move(options)),
+      mailbox_(std::make_shared<Mailbox>(options_, Stats{.free_blocks = capacity().num_blocks})),
+      thread_([this] { Driver(executor_, options_, *mailbox_).run(); }) {}
+
+StepLoop::~StepLoop() { stop(); }
+
+std::vector<RequestHandle> StepLoop::submit(std::vector<Request> requests) {
+  for (const Request& request : requests) validate(request, capacity());
+  std::vector<RequestHandle> handles(requests.size());
+  RequestId id = mailbox_->post(std::move(requests));
+  for (RequestHandle& handle : handles) handle = RequestHandle(mailbox_, id++);
+  return handles;
+}
+
+Stats StepLoop::stats() const { return mailbox_->stats(); }
+
+Health StepLoop::health() const { return mailbox_->health(executor_.heartbeat()); }
+
+void StepLoop::stop() {
+  mailbox_->close();
+  if (thread_.joinable()) thread_.join();
+}
+
+}  // namespace sluice::scheduler

@@ -1,0 +1,79 @@
+// An executor whose KV cache holds, at each position, a hash of the whole prefix. It checks every
+// cell that attention would read, and throws std::logic_error on any breach of the contract.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "scheduler/executor.h"
+#include "scheduler/request.h"
+
+namespace sluice::scheduler::test {
+
+// A prompt with this token gets non-finite logits. The fake never samples it.
+inline constexpr TokenId kPoison = 0;
+
+struct Answer {
+  std::vector<TokenId> tokens;
+  std::vector<TokenScore> scores;
+  std::vector<TokenScore> prompt_scores;
+  FinishReason finish = FinishReason::kLength;
+
+  bool operator==(const Answer&) const = default;
+};
+
+// What the fake model says to a request, worked out with no scheduler and no cache. Its hashes
+// cover SamplingParams::top_k, which lets a test mark requests that must not share blocks.
+Answer answer_alone(const Request& request, const Capacity& capacity);
+
+class FakeExecutor : public Executor {
+ public:
+  explicit FakeExecutor(Capacity capacity);
+
+  const Capacity& capacity() const override { return capacity_; }
+  void submit(Plan plan) override;
+  StepResult collect() override;
+  std::uint64_t heartbeat() const override { return beats; }
+
+  std::function<int()> tokens_per_sample = [] { return 1; };
+  std::atomic<std::uint64_t> beats = 0;
+  BlockId highest_block = kNoBlock;
+
+ private:
+  struct Slot {
+    Admission admission;
+    std::vector<TokenId> tokens;
+  };
+
+  // Which admission names a block, and as what.
+  struct Use {
+    int admission = 0;
+    std::size_t group = 0;
+    int index = 0;
+
+    bool operator==(const Use&) const = default;
+  };
+
+  struct Queued {
+    Plan plan;
+    std::multimap<BlockId, Use> uses;
+  };
+
+  void check_shape(const Plan& plan) const;
+  void check_writes(const Chunk& chunk) const;
+  ChunkResult run(const Chunk& chunk);
+  void attend(const Chunk& chunk, const std::vector<std::uint64_t>& hashes);
+
+  Capacity capacity_;
+  std::vector<std::uint64_t> cells_;
+  std::vector<Slot> slots_;
+  std::vector<int> admission_of_slot_;  // as of the last plan submitted
+  int admissions_ = 0;
+  std::deque<Queued> queue_;
+};
+
+}  // namespace sluice::scheduler::test
