@@ -1,0 +1,82 @@
+# A front door to CMake and the test runners. docs/development.md describes each target.
+
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+ARGS ?=
+CMAKE_FLAGS ?=
+SANITIZE_FLAGS ?= -O0
+
+# One job per core, unless that leaves a compiler less than 2 GiB.
+JOBS ?= $(shell scripts/job_count.sh)
+
+VENV := build/venv
+PYTHON := $(VENV)/bin/python
+ORACLE_VENV := build/oracle
+ORACLE_PYTHON ?= $(ORACLE_VENV)/bin/python
+
+FOLDERS := base cli engine kernels scheduler server tests text
+CXX_FILES = $(shell find $(FOLDERS) -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
+
+# install_packages.sh unpacks Boost here where it cannot be installed.
+CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(CURDIR)/build/boost/usr"
+CTEST = ctest --output-on-failure --no-tests=error -j $(JOBS)
+
+.NOTPARALLEL:
+.PHONY: all packages configure serve test lint format sanitize conformance bench
+
+all: configure
+	cmake --build build -j $(JOBS)
+
+packages:
+	@scripts/install_packages.sh build
+
+configure: packages
+	$(CONFIGURE) -B build $(CMAKE_FLAGS)
+
+serve: all
+	exec build/sluice serve $(MODEL) $(ARGS)
+
+test: all $(VENV)/installed
+	cmake --build build -j $(JOBS) --target tests
+	$(CTEST) --test-dir build
+	$(PYTHON) -m pytest tests/e2e $(ARGS)
+
+# Builds first, since clang-tidy needs the headers that protoc writes.
+lint: all $(VENV)/installed
+	@scripts/install_packages.sh lint
+	@clang-format-19 --dry-run --Werror $(CXX_FILES)
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m mypy
+	$(PYTHON) scripts/check_includes.py
+	run-clang-tidy-19 -p build -j $(JOBS) -quiet '(?<!\.pb)\.cc$$'
+
+format: $(VENV)/installed
+	@scripts/install_packages.sh lint
+	@clang-format-19 -i $(CXX_FILES)
+	$(PYTHON) -m ruff check --select I --fix
+	$(PYTHON) -m ruff format
+
+sanitize: packages $(VENV)/installed
+	$(CONFIGURE) -B build/asan -DSLUICE_SANITIZE=address,undefined -DSLUICE_GRPC=OFF \
+	  -DCMAKE_BUILD_TYPE=Sanitize -DCMAKE_CXX_FLAGS_SANITIZE="$(SANITIZE_FLAGS)" $(CMAKE_FLAGS)
+	cmake --build build/asan -j $(JOBS) --target all tests
+	$(CTEST) --test-dir build/asan
+	SLUICE_BUILD=build/asan SLUICE_BIN=build/asan/sluice \
+	  $(PYTHON) -m pytest tests/e2e -m "not grpc" $(ARGS)
+
+conformance: all $(if $(filter file,$(origin ORACLE_PYTHON)),$(ORACLE_VENV)/installed)
+	@scripts/install_packages.sh conformance
+	cmake --build build -j $(JOBS) --target tests
+	$(ORACLE_PYTHON) -m pytest tests/conformance $(ARGS)
+
+bench: all $(VENV)/installed
+	$(if $(LLAMA_SERVER),,$(error set LLAMA_SERVER to the path of a llama-server binary))
+	$(PYTHON) bench/compare.py "$(LLAMA_SERVER)" $(ARGS)
+
+$(VENV)/installed: requirements/development.txt
+$(ORACLE_VENV)/installed: requirements/conformance.txt
+$(VENV)/installed $(ORACLE_VENV)/installed:
+	@scripts/install_packages.sh python
+	test -x $(@D)/bin/pip || python3 -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet -r $^
+	@touch $@
