@@ -1,0 +1,165 @@
+#include "kernels/cpu/chooser.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/exact_math.h"
+
+namespace sluice::kernels::cpu {
+namespace {
+
+constexpr float kLargest = std::numeric_limits<float>::max();
+
+TokenId first_equal(std::span<const float> logits, float value) {
+  return static_cast<TokenId>(std::ranges::find(logits, value) - logits.begin());
+}
+
+}  // namespace
+
+Chooser::Chooser(const Routines& routines, int vocab_size) : routines_(routines) {
+  adjusted_.reserve(vocab_size);
+  weights_.reserve(vocab_size);
+  candidates_.reserve(vocab_size);
+}
+
+Choice Chooser::choose(std::span<const float> logits, const ChoiceRule& rule) {
+  const int size = static_cast<int>(logits.size());
+  const Peak peak = routines_.peak(logits.data(), size);
+  if (!peak.all_finite) return {.finite = false};
+
+  Choice choice;
+  if (rule.given) {
+    choice.chosen.token = *rule.given;
+  } else {
+    const bool plain = rule.adjustments.empty();
+    const std::span<const float> adjusted = plain ? logits : adjust(logits, rule);
+    const float max = plain ? peak.max : routines_.peak(adjusted.data(), size).max;
+    choice.chosen.token =
+        rule.temperature == 0 ? first_equal(adjusted, max) : draw(adjusted, max, rule);
+  }
+  if (!rule.score) return choice;
+
+  const double log_total = peak.max + exact::log(exponentiate(logits, peak.max, 1));
+  const auto scored = [&](TokenId token) {
+    return ScoredToken{token, static_cast<float>(logits[token] - log_total)};
+  };
+  choice.chosen = scored(choice.chosen.token);
+  if (!rule.top.empty()) {
+    SLUICE_CHECK(rule.top.size() <= logits.size());
+    keep_best(logits, static_cast<int>(rule.top.size()));
+    std::sort(candidates_.begin(), candidates_.end());
+    std::ranges::transform(candidates_, rule.top.begin(), scored, &Candidate::token);
+  }
+  return choice;
+}
+
+std::span<const float> Chooser::adjust(std::span<const float> logits, const ChoiceRule& rule) {
+  adjusted_.assign(logits.begin(), logits.end());
+  for (const Adjustment& change : rule.adjustments) {
+    float logit = logits[change.token] + change.bias;
+    logit = logit > 0 ? logit / change.repetition : logit * change.repetition;
+    adjusted_[change.token] = std::clamp(logit - change.penalty, -kLargest, kLargest);
+  }
+  return adjusted_;
+}
+
+// Sets weights_ and returns their sum, which in a single float would lose the small ones.
+double Chooser::exponentiate(std::span<const float> logits, float max, float scale) {
+  constexpr int kSegment = 1024;
+  const int size = static_cast<int>(logits.size());
+  weights_.resize(size);
+  double total = 0;
+  for (int first = 0; first < size; first += kSegment) {
+    total += routines_.exponentiate(&logits[first], std::min(kSegment, size - first), max, scale,
+                                    &weights_[first]);
+  }
+  return total;
+}
+
+// In fixed point, where the order of a sum cannot matter.
+std::uint64_t Chooser::mass(TokenId token) const {
+  return static_cast<std::int64_t>(weights_[token] * 0x1p38F);
+}
+
+TokenId Chooser::draw(std::span<const float> logits, float max, const ChoiceRule& rule) {
+  exponentiate(logits, max, std::min(1 / rule.temperature, kLargest));
+  if (rule.min_p > 0) {
+    for (float& weight : weights_) weight = weight < rule.min_p ? 0 : weight;
+  }
+  const Candidate last = last_kept(logits, rule);
+  std::uint64_t total = 0;
+  for (TokenId token = 0; token < std::ssize(logits); ++token) {
+    if (last < Candidate{logits[token], token}) weights_[token] = 0;
+    total += mass(token);
+  }
+  const auto cut =
+      std::min(static_cast<std::uint64_t>(rule.uniform * static_cast<double>(total)), total - 1);
+  TokenId token = 0;
+  for (std::uint64_t passed = mass(0); passed <= cut; passed += mass(token)) ++token;
+  return token;
+}
+
+// The worst token that top_k and top_p let through.
+Chooser::Candidate Chooser::last_kept(std::span<const float> logits, const ChoiceRule& rule) {
+  const auto size = static_cast<TokenId>(logits.size());
+  const bool has_top_k = rule.top_k > 0 && rule.top_k < size;
+  if (has_top_k) keep_best(logits, rule.top_k);
+  if (rule.top_p >= 1) return has_top_k ? candidates_.back() : Candidate{};
+
+  std::uint64_t total = 0;
+  if (has_top_k) {
+    for (const Candidate& candidate : candidates_) total += mass(candidate.token);
+  } else {
+    for (TokenId token = 0; token < size; ++token) total += mass(token);
+  }
+  const auto share = static_cast<std::uint64_t>(std::ceil(static_cast<double>(total) * rule.top_p));
+  const std::uint64_t needed = std::clamp<std::uint64_t>(share, 1, total);
+  if (!has_top_k) {
+    // Tokens this light fit outside the nucleus all together, which leaves few to select from.
+    const std::uint64_t negligible = (total - needed) / size;
+    candidates_.clear();
+    for (TokenId token = 0; token < size; ++token) {
+      if (mass(token) > negligible) candidates_.push_back({logits[token], token});
+    }
+  }
+  return last_in_nucleus(needed);
+}
+
+// The candidate at which the mass, taken best first, reaches `needed`: a weighted quickselect.
+Chooser::Candidate Chooser::last_in_nucleus(std::uint64_t needed) {
+  auto begin = candidates_.begin();
+  auto end = candidates_.end();
+  while (end - begin > 1) {
+    const auto middle = begin + (end - begin) / 2;
+    std::nth_element(begin, middle, end);
+    std::uint64_t better_half = 0;
+    for (auto it = begin; it != middle; ++it) better_half += mass(it->token);
+    if (better_half >= needed) {
+      end = middle;
+    } else {
+      needed -= better_half;
+      begin = middle;
+    }
+  }
+  return *begin;
+}
+
+// Leaves the best `count` tokens in candidates_, with the worst of them last.
+void Chooser::keep_best(std::span<const float> logits, int count) {
+  const auto prune = [&] {
+    std::nth_element(candidates_.begin(), candidates_.begin() + (count - 1), candidates_.end());
+    candidates_.resize(count);
+    return candidates_.back().logit;
+  };
+  candidates_.clear();
+  float bar = Candidate{}.logit;
+  for (TokenId token = 0; token < std::ssize(logits); ++token) {
+    if (logits[token] <= bar) continue;
+    candidates_.push_back({logits[token], token});
+    if (std::ssize(candidates_) == 2 * count + 64) bar = prune();
+  }
+  prune();
+}
+
+}  // namespace sluice::kernels::cpu

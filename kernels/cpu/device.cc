@@ -1,0 +1,109 @@
+#include "kernels/cpu/device.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "base/error.h"
+#include "base/exact_math.h"
+#include "base/thread_pool.h"
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/chooser.h"
+#include "kernels/cpu/linear.h"
+#include "kernels/cpu/weights.h"
+#include "kernels/host_device.h"
+
+namespace sluice::kernels::cpu {
+namespace {
+
+constexpr double kNominalHertz = 3e9;
+
+std::size_t packed_bytes(int rows, int cols) {
+  return sizeof(float) * rows * round_up(cols, kLanes);
+}
+
+class CpuDevice final : public HostDevice {
+ public:
+  CpuDevice(int threads, const Routines& routines)
+      : routines_(routines), pool_(threads), attention_(routines, pool_) {}
+
+  std::string description() const override {
+    return fmt::format("CPU ({}, {} thread{})", routines_.name, pool_.size(),
+                       pool_.size() == 1 ? "" : "s");
+  }
+
+  double multiply_adds_per_second() const override {
+    return kNominalHertz * routines_.multiply_adds_per_cycle * pool_.size();
+  }
+
+  std::size_t kv_block_bytes(const Heads& heads) const override {
+    return sizeof(std::uint16_t) * heads.kv * KvLayout{heads.size}.head_elements();
+  }
+
+  Weight load(const WeightSource& source) override { return pack_weight(source, *this, pool_); }
+
+  void reserve(const Workload& workload) override {
+    packed_inputs_ = allocate(packed_bytes(workload.rows, workload.linear_inputs));
+    attention_.reserve(workload.rows);
+    choosers_.clear();
+    while (std::ssize(choosers_) < pool_.size()) {
+      choosers_.emplace_back(routines_, workload.vocab_size);
+    }
+  }
+
+  void run(const Embed& op) override {
+    pool_.run(op.out.rows, [&](int row, int) {
+      unpack_row(*op.table, op.ids[row], op.accumulate, op.out.row(row));
+    });
+  }
+
+  void run(const Gather& op) override {
+    for (int row = 0; row < op.out.rows; ++row) {
+      std::copy_n(op.in.row(op.rows[row]), op.in.cols, op.out.row(row));
+    }
+  }
+
+  void run(const Linear& op) override {
+    SLUICE_CHECK(packed_bytes(op.in.rows, op.in.cols) <= packed_inputs_.size());
+    run_linear(op, routines_, pool_, packed_inputs_.data<float>());
+  }
+
+  void run(const Rotations& op) override {
+    const int half = op.out.cols / 2;
+    pool_.run(op.out.rows, [&](int row, int) {
+      for (int i = 0; i < half; ++i) {
+        const float angle = static_cast<float>(op.positions[row]) * op.frequencies[i];
+        const auto [sin, cos] = exact::sincos(angle);
+        op.out.row(row)[i] = static_cast<float>(cos * op.scale);
+        op.out.row(row)[half + i] = static_cast<float>(sin * op.scale);
+      }
+    });
+  }
+
+  void run(const Attention& op) override { attention_.run(op); }
+
+  void run(const Choose& op) override {
+    pool_.run(op.logits.rows, [&](int row, int worker) {
+      const std::span<const float> logits(op.logits.row(row), op.logits.cols);
+      op.out[row] = choosers_[worker].choose(logits, op.rules[row]);
+    });
+  }
+
+ private:
+  const Routines& routines_;
+  ThreadPool pool_;
+  Buffer packed_inputs_;
+  AttentionRunner attention_;
+  std::vector<Chooser> choosers_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> make_device(int threads) {
+  return make_device(threads, *supported_routines().front());
+}
+
+std::unique_ptr<Device> make_device(int threads, const Routines& routines) {
+  return std::make_unique<CpuDevice>(threads, routines);
+}
+
+}  // namespace sluice::kernels::cpu

@@ -1,0 +1,39 @@
+#include "kernels/cpu/routines.h"
+
+#include <vector>
+
+namespace sluice::kernels::cpu {
+
+namespace avx512 {
+extern const Routines kRoutines;
+}
+namespace avx2 {
+extern const Routines kRoutines;
+}
+namespace neon {
+extern const Routines kRoutines;
+}
+namespace portable {
+extern const Routines kRoutines;
+}
+
+std::span<const Routines* const> supported_routines() {
+  static const std::vector<const Routines*> supported = [] {
+    std::vector<const Routines*> found;
+#if defined(__x86_64__)
+    const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                          __builtin_cpu_supports("f16c");
+    if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq")) {
+      found.push_back(&avx512::kRoutines);
+    }
+    if (has_avx2) found.push_back(&avx2::kRoutines);
+#elif defined(__aarch64__)
+    found.push_back(&neon::kRoutines);
+#endif
+    found.push_back(&portable::kRoutines);
+    return found;
+  }();
+  return supported;
+}
+
+}  // namespace sluice::kernels::cpu

@@ -1,0 +1,81 @@
+// The single-threaded inner routines, of which each instruction set has its own copy. The files
+// beside this one cut operations into tasks and call them.
+#pragma once
+
+#include <algorithm>
+#include <span>
+#include <string_view>
+
+#include "kernels/cpu/layout.h"
+#include "kernels/ops.h"
+
+namespace sluice::kernels::cpu {
+
+inline constexpr int kMaxTileRows = 12;
+
+// A Linear whose rows are cut into tiles of nearly equal height.
+struct TiledLinear {
+  const Linear& op;
+  int tiles;
+  // The normed inputs. A tile starts at its first row's offset, as [input / 16][row][input % 16].
+  float* packed;
+
+  int first_row(int tile) const { return tile * op.in.rows / tiles; }
+};
+
+// Queries that read one KV head. Within a sequence they count by token, then by head of the group.
+struct QueryTile {
+  const SequenceRows* sequence;
+  int kv_head;
+  int first;
+  int count;
+};
+
+struct PositionRange {
+  int begin;
+  int end;
+};
+
+// The positions that the queries numbered `first` to `last` of a sequence see between them.
+inline PositionRange visible(const Attention& op, const SequenceRows& sequence, int first,
+                             int last) {
+  const int earliest = sequence.position + first / op.heads.group();
+  return {op.window > 0 ? std::max(0, earliest - op.window + 1) : 0,
+          sequence.position + last / op.heads.group() + 1};
+}
+
+// One query's softmax over some positions: the result so far is weighted / sum.
+struct alignas(64) Softmax {
+  float weighted[kMaxHeadSize];
+  float max;
+  float sum;  // 0 if it has seen no position
+};
+
+struct Peak {
+  float max;
+  bool all_finite;
+};
+
+struct Routines {
+  std::string_view name;
+  int tile_rows;
+  int multiply_adds_per_cycle;  // nominal
+
+  void (*pack_inputs)(const TiledLinear& job, int tile);
+  void (*multiply)(const TiledLinear& job, int strip, int first_tile, int end_tile);
+
+  // Norms and rotates one KV head and its queries, and caches its key and value.
+  void (*append)(const Attention& op, const SequenceRows& sequence, int token, int kv_head);
+  // Sets out[i] for each query i of the tile.
+  void (*attend)(const Attention& op, const QueryTile& tile, int segment, Softmax* out);
+  void (*merge)(Softmax& total, const Softmax& next, int head_size);
+
+  Peak (*peak)(const float* values, int count);
+  // out = exp((in - shift) * scale). Returns the sum.
+  float (*exponentiate)(const float* in, int count, float shift, float scale, float* out);
+};
+
+// Those that this processor can run, fastest first.
+std::span<const Routines* const> supported_routines();
+
+}  // namespace sluice::kernels::cpu

@@ -1,0 +1,216 @@
+// Paged flash attention. A position that a query may not see gets a weight of exactly 0, which
+// changes no sum, so a query's bits do not depend on which others share its tile.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "kernels/cpu/routines.h"
+#include "kernels/cpu/routines/rows.h"
+#include "kernels/cpu/simd/simd.h"
+
+namespace sluice::kernels::cpu::SLUICE_ISA {
+
+inline void norm_and_rotate(const Attention& op, const std::optional<Norm>& norm, int row,
+                            float* head) {
+  const int size = op.heads.size;
+  if (norm) {
+    const RowNorm normed(*norm, head, size);
+    scan(head, size, 0,
+         [&](int, int at, Reg x) { store_first(head + at, normed.apply(x, at), size - at); });
+  }
+  if (!op.rotations) return;
+  const int half = size / 2;
+  const float* rotation = op.rotations->row(row);
+  for (int i = 0; i < half; i += kWidth) {
+    const Reg cos = load_first(rotation + i, half - i);
+    const Reg sin = load_first(rotation + half + i, half - i);
+    const Reg x = load_first(head + i, half - i);
+    const Reg y = load_first(head + half + i, half - i);
+    store_first(head + i, x * cos - y * sin, half - i);
+    store_first(head + half + i, y * cos + x * sin, half - i);
+  }
+}
+
+// Saturates, since one infinity in the cache would turn even a weight of 0 into NaN.
+inline void narrow(const float* head, int size, std::uint16_t* out) {
+  scan(head, size, 0, [&](int, int at, Reg x) {
+    store_f16(out + at, min(max(x, splat(-kLargestF16)), splat(kLargestF16)));
+  });
+}
+
+inline void append(const Attention& op, const SequenceRows& sequence, int token, int kv_head) {
+  const Heads& heads = op.heads;
+  const int row = sequence.first_row + token;
+  float* queries = op.qkv.row(row) + kv_head * heads.group() * heads.size;
+  float* key = op.qkv.row(row) + (heads.query + kv_head) * heads.size;
+  const float* value = key + heads.kv * heads.size;
+  for (int head = 0; head < heads.group(); ++head) {
+    norm_and_rotate(op, op.query_norm, row, queries + head * heads.size);
+  }
+  norm_and_rotate(op, op.key_norm, row, key);
+
+  const KvLayout layout{heads.size};
+  const int position = sequence.position + token;
+  const int slot = position % kBlockTokens;
+  std::uint16_t* keys = layout.keys(op.cache, sequence.blocks[position / kBlockTokens], kv_head);
+  std::uint16_t narrowed[kMaxHeadSize];
+  narrow(key, heads.size, narrowed);
+  for (int i = 0; i < heads.size; ++i) keys[i * kBlockTokens + slot] = narrowed[i];
+  narrow(value, heads.size, keys + layout.values_offset() + slot * layout.value_stride());
+}
+
+// One tile of queries against one segment of positions, which count from the segment's start.
+class SegmentAttention {
+ public:
+  SegmentAttention(const Attention& op, const QueryTile& tile, int segment)
+      : op_(op),
+        tile_(tile),
+        layout_{op.heads.size},
+        origin_(segment * kPositionSegment),
+        range_(seen_by(0, tile.count - 1)) {}
+
+  void run(Softmax* out) {
+    gather_queries();
+    with_rows(tile_.count, [&](auto rows) { score<rows>(); });
+    for (int r = 0; r < tile_.count; ++r) weigh(r, out[r]);
+    with_rows(tile_.count, [&](auto rows) { sum_values<rows>(out); });
+  }
+
+ private:
+  static constexpr int kStep = kTileCols * kWidth;
+
+  PositionRange seen_by(int first, int last) const {
+    const auto [begin, end] =
+        visible(op_, *tile_.sequence, tile_.first + first, tile_.first + last);
+    return {std::clamp(begin - origin_, 0, kPositionSegment),
+            std::clamp(end - origin_, 0, kPositionSegment)};
+  }
+
+  // The block that holds `position`. Out of range it is the nearest, for scores that get masked.
+  const std::uint16_t* block_at(int position) const {
+    const int index = (origin_ + std::clamp(position, range_.begin, range_.end - 1)) / kBlockTokens;
+    return layout_.keys(op_.cache, tile_.sequence->blocks[index], tile_.kv_head);
+  }
+
+  void gather_queries() {
+    const int group = op_.heads.group();
+    const int size = op_.heads.size;
+    for (int r = 0; r < tile_.count; ++r) {
+      const int query = tile_.first + r;
+      const float* head = op_.qkv.row(tile_.sequence->first_row + query / group) +
+                          (tile_.kv_head * group + query % group) * size;
+      scan(head, size, 0, [&](int, int at, Reg x) { store(&queries_[r][at], x * op_.scale); });
+    }
+  }
+
+  template <int Rows>
+  [[gnu::noinline]] void score() {
+    for (int position = range_.begin / kStep * kStep; position < range_.end; position += kStep) {
+      const std::uint16_t* keys[kTileCols];
+      const std::uint16_t* next_keys[kTileCols];
+      SLUICE_UNROLL
+      for (int c = 0; c < kTileCols; ++c) {
+        keys[c] = block_at(position + c * kWidth) + c * kWidth % kBlockTokens;
+        next_keys[c] = block_at(position + kStep + c * kWidth);
+      }
+      Tile<Rows, kTileCols> tile;
+      for (int i = 0; i < op_.heads.size; ++i) {
+        Reg columns[kTileCols];
+        SLUICE_UNROLL
+        for (int c = 0; c < kTileCols; ++c) {
+          columns[c] = load_f16(keys[c] + i * kBlockTokens);
+          if (c * kWidth % kBlockTokens != 0) continue;
+          // Blocks are too small and scattered for the hardware to see these coming.
+          __builtin_prefetch(next_keys[c] + i * kBlockTokens);
+          __builtin_prefetch(keys[c] + layout_.values_offset() + i * kBlockTokens, 0, 2);
+        }
+        tile.add(&queries_[0][i], kMaxHeadSize, columns);
+      }
+      SLUICE_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        SLUICE_UNROLL
+        for (int c = 0; c < kTileCols; ++c)
+          store(&weights_[r][position + c * kWidth], tile.at[r][c]);
+      }
+    }
+  }
+
+  // Turns one query's scores into weights.
+  void weigh(int r, Softmax& out) {
+    const PositionRange seen = seen_by(r, r);
+    const int begin = range_.begin / kLanes * kLanes;
+    const int end = round_up(range_.end, kLanes);
+    float* row = weights_[r];
+    if (seen.begin == seen.end) {
+      std::fill(row + begin, row + end, 0.0F);
+      out.sum = 0;
+      return;
+    }
+    std::fill(row + begin, row + seen.begin, -kInfinity);
+    std::fill(row + seen.end, row + end, -kInfinity);
+    out.max = peak(row + begin, end - begin).max;
+    out.sum = exponentiate(row + begin, end - begin, out.max, 1, row + begin);
+  }
+
+  template <int Rows>
+  [[gnu::noinline]] void sum_values(Softmax* out) const {
+    const int stride = layout_.value_stride();
+    for (int element = 0; element < stride; element += kStep) {
+      int offsets[kTileCols];  // columns past the end of the head repeat its last one
+      SLUICE_UNROLL
+      for (int c = 0; c < kTileCols; ++c)
+        offsets[c] = std::min(element + c * kWidth, stride - kWidth);
+      Tile<Rows, kTileCols> tile;
+      for (int position = range_.begin; position < range_.end;) {
+        const int block_end = std::min(round_up(position + 1, kBlockTokens), range_.end);
+        const std::uint16_t* value =
+            block_at(position) + layout_.values_offset() + position % kBlockTokens * stride;
+        for (; position < block_end; ++position, value += stride) {
+          Reg columns[kTileCols];
+          SLUICE_UNROLL
+          for (int c = 0; c < kTileCols; ++c) columns[c] = load_f16(value + offsets[c]);
+          tile.add(&weights_[0][position], kPositionSegment, columns);
+        }
+      }
+      SLUICE_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        SLUICE_UNROLL
+        for (int c = 0; c < kTileCols; ++c) store(out[r].weighted + offsets[c], tile.at[r][c]);
+      }
+    }
+  }
+
+  alignas(64) float queries_[kTileRows][kMaxHeadSize];
+  alignas(64) float weights_[kTileRows][kPositionSegment];
+  const Attention& op_;
+  const QueryTile& tile_;
+  KvLayout layout_;
+  int origin_;
+  PositionRange range_;
+};
+
+inline void attend(const Attention& op, const QueryTile& tile, int segment, Softmax* out) {
+  SegmentAttention(op, tile, segment).run(out);
+}
+
+inline void merge(Softmax& total, const Softmax& next, int head_size) {
+  if (next.sum == 0) return;
+  if (total.sum == 0) {
+    total.max = next.max;
+    total.sum = next.sum;
+    for (int i = 0; i < head_size; i += kWidth) store(total.weighted + i, load(next.weighted + i));
+    return;
+  }
+  const float largest = std::max(total.max, next.max);
+  const Reg old_share = exp(splat(total.max - largest));
+  const Reg new_share = exp(splat(next.max - largest));
+  total.max = largest;
+  total.sum = total.sum * old_share[0] + next.sum * new_share[0];
+  for (int i = 0; i < head_size; i += kWidth) {
+    store(total.weighted + i,
+          fma(load(next.weighted + i), new_share, load(total.weighted + i) * old_share));
+  }
+}
+
+}  // namespace sluice::kernels::cpu::SLUICE_ISA

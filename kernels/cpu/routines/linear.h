@@ -1,0 +1,156 @@
+// The matrix product. One kernel serves decode and prefill: it widens weights in registers as they
+// stream past, and each lane sums one output in order of input, so a tile's height changes no bit.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+#include "kernels/cpu/routines.h"
+#include "kernels/cpu/routines/rows.h"
+#include "kernels/cpu/simd/simd.h"
+
+namespace sluice::kernels::cpu::SLUICE_ISA {
+
+inline void pack_inputs(const TiledLinear& job, int tile) {
+  const Matrix& in = job.op.in;
+  const int first = job.first_row(tile);
+  const int rows = job.first_row(tile + 1) - first;
+  float* packed = job.packed + static_cast<std::ptrdiff_t>(first) * round_up(in.cols, kLanes);
+  for (int r = 0; r < rows; ++r) {
+    const float* row = in.row(first + r);
+    const auto place = [&](int index) {
+      return packed + (index / kLanes * rows + r) * kLanes + index % kLanes;
+    };
+    if (job.op.norm) {
+      const RowNorm norm(*job.op.norm, row, in.cols);
+      scan(row, in.cols, 0, [&](int, int at, Reg x) { store(place(at), norm.apply(x, at)); });
+    } else {
+      scan(row, in.cols, 0, [&](int, int at, Reg x) { store(place(at), x); });
+    }
+  }
+}
+
+// Widens the lanes from `lane` on of both halves of a strip's line.
+template <DType Type>
+[[gnu::always_inline]] inline void widen(const std::byte* line, int lane, Reg& low, Reg& high) {
+  if constexpr (Type == DType::kBF16) {
+    const Bits pairs = load<Bits>(line + 4 * lane);
+    low = as_float(pairs << 16);
+    high = as_float(pairs & 0xffff0000);
+  } else if constexpr (Type == DType::kF16) {
+    low = load_f16(reinterpret_cast<const std::uint16_t*>(line) + lane);
+    high = load_f16(reinterpret_cast<const std::uint16_t*>(line) + kLanes + lane);
+  } else {
+    low = load(line + 4 * lane);
+    high = load(line + 4 * (kLanes + lane));
+  }
+}
+
+// Weights to fetch from memory while a tile computes: `step` more bytes for each line it reads.
+struct Lookahead {
+  const std::byte* next;
+  std::size_t step;
+};
+
+using StripSums = float[kTileRows][kStripRows];
+
+// Short tiles are made wider, to have enough independent sums in flight.
+constexpr int tile_cols(int rows) {
+  int cols = kTileCols;
+  while (cols * kWidth < kStripRows && rows * 2 * cols <= kTileRows * kTileCols) cols *= 2;
+  return cols;
+}
+
+// Adds to `sums` the products of one tile of inputs with some lines of one strip.
+template <DType Type, int Rows>
+[[gnu::noinline]] void multiply_segment(const float* inputs, const std::byte* weights, int lines,
+                                        Lookahead ahead, StripSums& sums) {
+  constexpr int kCols = tile_cols(Rows);
+  constexpr int kLanesPerPass = kCols / 2 * kWidth;
+  constexpr std::size_t kLineBytes = kStripRows * size_of(Type);
+  const std::size_t ahead_step = ahead.step * kLanesPerPass / kLanes;
+
+  for (int lane = 0; lane < kLanes; lane += kLanesPerPass) {
+    Tile<Rows, kCols> tile;
+    const std::byte* line = weights;
+    for (const float* x = inputs; x < inputs + lines * Rows; x += kLanes * Rows) {
+#pragma GCC unroll 2
+      for (int i = 0; i < kLanes; ++i, line += kLineBytes, ahead.next += ahead_step) {
+        __builtin_prefetch(ahead.next, 0, 2);
+        Reg columns[kCols];
+        SLUICE_UNROLL
+        for (int c = 0; c < kCols; c += 2) {
+          widen<Type>(line, lane + c / 2 * kWidth, columns[c], columns[c + 1]);
+        }
+        tile.add(x + i, kLanes, columns);
+      }
+    }
+    SLUICE_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      SLUICE_UNROLL
+      for (int c = 0; c < kCols; ++c) {
+        float* sum = &sums[r][c % 2 * kLanes + lane + c / 2 * kWidth];
+        store(sum, load(sum) + tile.at[r][c]);
+      }
+    }
+  }
+}
+
+// Applies bias, activation, gate and residual to one row of one strip.
+inline void finish_row(const Linear& op, int strip, int row, const float* sums) {
+  const StripLayout layout{op.weight->shape};
+  const float* bias = op.weight->bias.data<float>();
+  const auto biased = [&](int lane) {
+    const Reg sum = load(sums + lane);
+    return bias == nullptr ? sum : sum + load(bias + strip * kStripRows + lane);
+  };
+  const int first = strip * layout.outputs_per_strip();
+  const int count = std::min(layout.outputs_per_strip(), op.out.cols - first);
+  float* out = op.out.row(row) + first;
+  for (int lane = 0; lane < count; lane += kWidth) {
+    Reg value = activate(op.activation, biased(lane));
+    if (layout.shape.gated) value *= biased(kLanes + lane);
+    if (op.accumulate) value += load_first(out + lane, count - lane);
+    store_first(out + lane, value, count - lane);
+  }
+}
+
+template <DType Type>
+void multiply_as(const TiledLinear& job, int strip, int first_tile, int end_tile) {
+  const StripLayout layout{job.op.weight->shape};
+  const std::byte* weights = job.op.weight->data.data() + strip * layout.strip_bytes();
+
+  // A lone tile is bound by memory, and fetches a little ahead of itself. Several tiles share out
+  // the fetching of the next strip, so that it hides behind all of their arithmetic.
+  constexpr std::size_t kStreamingDistance = 4096;
+  const int tiles = end_tile - first_tile;
+  Lookahead ahead{weights + (tiles == 1 ? kStreamingDistance : layout.strip_bytes()),
+                  ceil_div<std::size_t>(layout.line_bytes(), tiles)};
+
+  for (int tile = first_tile; tile < end_tile; ++tile) {
+    const int first = job.first_row(tile);
+    const int rows = job.first_row(tile + 1) - first;
+    const float* inputs = job.packed + static_cast<std::ptrdiff_t>(first) * layout.lines();
+    alignas(64) StripSums sums;
+    with_rows(rows, [&](auto height) {
+      std::memset(sums, 0, height * sizeof sums[0]);
+      for (int line = 0; line < layout.lines(); line += kInputSegment) {
+        const int lines = std::min(kInputSegment, layout.lines() - line);
+        multiply_segment<Type, height>(inputs + line * rows, weights + line * layout.line_bytes(),
+                                       lines, ahead, sums);
+        ahead.next += lines * ahead.step;
+      }
+    });
+    for (int r = 0; r < rows; ++r) finish_row(job.op, strip, first + r, sums[r]);
+  }
+}
+
+inline void multiply(const TiledLinear& job, int strip, int first_tile, int end_tile) {
+  switch (job.op.weight->shape.type) {
+    case DType::kBF16: return multiply_as<DType::kBF16>(job, strip, first_tile, end_tile);
+    case DType::kF16: return multiply_as<DType::kF16>(job, strip, first_tile, end_tile);
+    case DType::kF32: return multiply_as<DType::kF32>(job, strip, first_tile, end_tile);
+  }
+}
+
+}  // namespace sluice::kernels::cpu::SLUICE_ISA

@@ -1,0 +1,131 @@
+// Reductions and element-wise work on one row.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "kernels/cpu/routines.h"
+#include "kernels/cpu/simd/simd.h"
+
+namespace sluice::kernels::cpu::SLUICE_ISA {
+
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+// The kLanes running values of a reduction.
+struct Lanes {
+  Reg part[kLanes / kWidth];
+
+  explicit Lanes(float initial) {
+    for (Reg& reg : part) reg = splat(initial);
+  }
+
+  template <class Combine>
+  float fold(const Combine& combine) const {
+    float lanes[kLanes];
+    std::memcpy(lanes, part, sizeof lanes);
+    SLUICE_UNROLL
+    for (int half = kLanes / 2; half > 0; half /= 2) {
+      SLUICE_UNROLL
+      for (int i = 0; i < half; ++i) lanes[i] = combine(lanes[i], lanes[i + half]);
+    }
+    return lanes[0];
+  }
+
+  float sum() const {
+    return fold([](float a, float b) { return a + b; });
+  }
+};
+
+// Calls visit(part of Lanes, index, register) along a row, whose end is filled up with `padding`.
+template <class Visit>
+[[gnu::always_inline]] inline void scan(const float* row, int count, float padding,
+                                        const Visit& visit) {
+  const auto visit_lanes = [&](const float* values, int index) {
+    SLUICE_UNROLL
+    for (int part = 0; part < kLanes / kWidth; ++part) {
+      visit(part, index + part * kWidth, load(values + part * kWidth));
+    }
+  };
+  const int whole = count / kLanes * kLanes;
+  for (int index = 0; index < whole; index += kLanes) visit_lanes(row + index, index);
+  if (whole == count) return;
+  float tail[kLanes];
+  for (int i = 0; i < kLanes; ++i) tail[i] = whole + i < count ? row[whole + i] : padding;
+  visit_lanes(tail, whole);
+}
+
+// Loads and stores that touch only the first `count` lanes, where `count` may be anything.
+inline Reg load_first(const float* from, int count) {
+  if (count >= kWidth) return load(from);
+  Reg value{};
+  for (int i = 0; i < count; ++i) value[i] = from[i];
+  return value;
+}
+
+inline void store_first(float* to, Reg value, int count) {
+  if (count >= kWidth) return store(to, value);
+  for (int i = 0; i < count; ++i) to[i] = value[i];
+}
+
+inline Peak peak(const float* values, int count) {
+  Lanes largest(-kInfinity);
+  Lanes poison(0);  // x * 0 is NaN unless x is finite
+  scan(values, count, values[0], [&](int part, int, Reg x) {
+    largest.part[part] = max(largest.part[part], x);
+    poison.part[part] = fma(x, Reg{}, poison.part[part]);
+  });
+  return {largest.fold([](float a, float b) { return b > a ? b : a; }), poison.sum() == 0};
+}
+
+inline float exponentiate(const float* in, int count, float shift, float scale, float* out) {
+  Lanes total(0);
+  scan(in, count, -kInfinity, [&](int part, int index, Reg x) {
+    const Reg value = exp((x - shift) * scale);
+    store_first(out + index, value, count - index);
+    total.part[part] += value;
+  });
+  return total.sum();
+}
+
+// A Norm with the statistics of one row.
+class RowNorm {
+ public:
+  RowNorm(const Norm& norm, const float* row, int count) : norm_(norm), count_(count) {
+    if (norm.centered) {
+      Lanes total(0);
+      scan(row, count, 0, [&](int part, int, Reg x) { total.part[part] += x; });
+      mean_ = total.sum() / static_cast<float>(count);
+    }
+    Lanes squares(0);
+    scan(row, count, mean_, [&](int part, int, Reg x) {
+      squares.part[part] = fma(x - mean_, x - mean_, squares.part[part]);
+    });
+    gain_ = 1 / std::sqrt(squares.sum() / static_cast<float>(count) + norm.epsilon);
+  }
+
+  // Norms the elements from `index` on. Lanes past the end of the row come out as 0.
+  Reg apply(Reg x, int index) const {
+    const Reg scaled = (x - mean_) * gain_ * load_first(norm_.scale + index, count_ - index);
+    return norm_.bias == nullptr ? scaled : scaled + load_first(norm_.bias + index, count_ - index);
+  }
+
+ private:
+  Norm norm_;
+  int count_;
+  float mean_ = 0;
+  float gain_ = 0;
+};
+
+inline Reg activate(Activation activation, Reg x) {
+  switch (activation) {
+    case Activation::kNone: break;
+    case Activation::kSilu: return x / (exp(-x) + 1.0F);
+    case Activation::kGeluTanh:
+      // (1 + tanh(u)) / 2 = 1 / (1 + exp(-2u)), and u = sqrt(2 / pi) (x + 0.044715 x^3).
+      return x / (exp(x * fma(x * x, splat(-0.0713548163F), splat(-1.59576912F))) + 1.0F);
+  }
+  return x;
+}
+
+}  // namespace sluice::kernels::cpu::SLUICE_ISA

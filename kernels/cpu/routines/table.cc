@@ -1,0 +1,27 @@
+// Compiled once per instruction set. A function from outside this namespace that the compiler does
+// not inline could be linked into code for older processors, so the routines use only trivial ones.
+
+#include "kernels/cpu/routines.h"
+#include "kernels/cpu/routines/attention.h"
+#include "kernels/cpu/routines/linear.h"
+#include "kernels/cpu/routines/rows.h"
+
+namespace sluice::kernels::cpu::SLUICE_ISA {
+
+static_assert(kTileRows <= kMaxTileRows);
+
+extern const Routines kRoutines;
+constinit const Routines kRoutines{
+    .name = SLUICE_ISA_NAME,
+    .tile_rows = kTileRows,
+    .multiply_adds_per_cycle = std::min(2 * kWidth, 16),
+    .pack_inputs = pack_inputs,
+    .multiply = multiply,
+    .append = append,
+    .attend = attend,
+    .merge = merge,
+    .peak = peak,
+    .exponentiate = exponentiate,
+};
+
+}  // namespace sluice::kernels::cpu::SLUICE_ISA

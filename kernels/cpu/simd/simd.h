@@ -1,0 +1,84 @@
+// The vector vocabulary of the routines, which are compiled once for each value of SLUICE_ISA.
+//
+// An instruction set supplies Reg, splat, fma and the f16 conversions. The rest is the compiler's
+// vector arithmetic. All of it is exactly rounded IEEE, so a lane's bits never depend on the set.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include SLUICE_ISA_HEADER
+
+// Arrays of Reg stay in registers only if every loop over them is unrolled.
+#define SLUICE_UNROLL _Pragma("GCC unroll 16")
+
+namespace sluice::kernels::cpu::SLUICE_ISA {
+
+using Bits = std::uint32_t __attribute__((vector_size(sizeof(Reg))));
+
+template <class Vector = Reg>
+Vector load(const void* from) {
+  Vector value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+inline void store(float* to, Reg value) { std::memcpy(to, &value, sizeof value); }
+
+inline Reg as_float(Bits bits) { return __builtin_bit_cast(Reg, bits); }
+inline Bits as_bits(Reg value) { return __builtin_bit_cast(Bits, value); }
+
+// Both return `a` if either is NaN.
+inline Reg max(Reg a, Reg b) { return b > a ? b : a; }
+inline Reg min(Reg a, Reg b) { return b < a ? b : a; }
+
+// Within 1 ulp. Gives 0 where the result would be subnormal, and levels off at e^88.
+inline Reg exp(Reg x) {
+  const Reg lowest = splat(-87.0F);
+  const Reg bounded = min(max(x, lowest), splat(88.0F));
+
+  // Adding 1.5 * 2^23 rounds to a whole number and leaves it in the low bits.
+  const Reg rounder = splat(0x1.8p23F);
+  const Reg shifted = fma(bounded, splat(0x1.715476p0F), rounder);
+  const Reg doublings = shifted - rounder;
+  Reg rest = fma(doublings, splat(-0x1.62e43p-1F), bounded);
+  rest = fma(doublings, splat(0x1.05c61p-29F), rest);
+
+  Reg series = splat(1.0F / 5040);
+  for (const float term : {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
+    series = fma(series, rest, splat(term));
+  }
+  return x < lowest ? Reg{} : series * as_float((as_bits(shifted) + 127) << 23);
+}
+
+// Sums of products, held in registers.
+template <int Rows, int Cols>
+struct Tile {
+  Reg at[Rows][Cols] = {};
+
+  // at[r][c] += scalars[r * stride] * vectors[c]
+  [[gnu::always_inline]] void add(const float* scalars, int stride, const Reg (&vectors)[Cols]) {
+    SLUICE_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      const Reg scalar = splat(scalars[r * stride]);
+      SLUICE_UNROLL
+      for (int c = 0; c < Cols; ++c) at[r][c] = fma(scalar, vectors[c], at[r][c]);
+    }
+  }
+};
+
+// The tallest tile takes three quarters of the registers and leaves the rest for its operands.
+inline constexpr int kTileCols = kRegisters == 32 && kWidth == 4 ? 4 : 2;
+inline constexpr int kTileRows = kRegisters * 3 / 4 / kTileCols;
+
+// Calls `body` with `rows`, from 1 to kTileRows, as a compile-time constant.
+template <int Rows = kTileRows, class Body>
+void with_rows(int rows, const Body& body) {
+  if constexpr (Rows > 1) {
+    if (rows < Rows) return with_rows<Rows - 1>(rows, body);
+  }
+  body(std::integral_constant<int, Rows>{});
+}
+
+}  // namespace sluice::kernels::cpu::SLUICE_ISA

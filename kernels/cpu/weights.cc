@@ -1,0 +1,95 @@
+#include "kernels/cpu/weights.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <vector>
+
+#include "base/error.h"
+#include "kernels/cpu/layout.h"
+
+namespace sluice::kernels::cpu {
+namespace {
+
+struct RowRange {
+  int first;
+  int count;
+};
+
+RowRange rows_of_half(const StripLayout& layout, int strip, int half) {
+  const WeightShape& shape = layout.shape;
+  const int output = strip * layout.outputs_per_strip() + (shape.gated ? 0 : half * kLanes);
+  return {output + (shape.gated ? half * shape.outputs() : 0),
+          std::clamp(shape.outputs() - output, 0, kLanes)};
+}
+
+// Writes whole lines at a time: the strip's memory is fresh, and its rows are in the cache.
+template <class Element>
+void transpose(const StripLayout& layout, const std::byte* rows, std::byte* strip) {
+  std::array<const std::byte*, kStripRows> row_at_place{};
+  for (int row = 0; row < kStripRows; ++row) {
+    row_at_place[layout.place_in_line(row / kLanes, row % kLanes)] =
+        rows + row * layout.shape.row_bytes();
+  }
+  for (std::size_t offset = 0; offset < layout.shape.row_bytes(); offset += sizeof(Element)) {
+#pragma GCC unroll 32
+    for (const std::byte* row : row_at_place) {
+      std::memcpy(strip, row + offset, sizeof(Element));
+      strip += sizeof(Element);
+    }
+  }
+}
+
+void pack_strip(const WeightSource& source, int strip, std::span<std::byte> staging,
+                Weight& weight) {
+  const StripLayout layout{source.shape};
+  const std::size_t row_bytes = source.shape.row_bytes();
+  for (int half = 0; half < 2; ++half) {
+    const auto [first, count] = rows_of_half(layout, strip, half);
+    const std::span<std::byte> rows =
+        staging.subspan(half * kLanes * row_bytes, kLanes * row_bytes);
+    std::ranges::fill(rows.subspan(count * row_bytes), std::byte{0});
+    if (count == 0) continue;
+    source.read(first, rows.first(count * row_bytes));
+    if (!source.bias.empty()) {
+      std::ranges::copy(source.bias.subspan(first, count),
+                        weight.bias.data<float>() + strip * kStripRows + half * kLanes);
+    }
+  }
+  std::byte* out = weight.data.data() + strip * layout.strip_bytes();
+  if (size_of(source.shape.type) == 2) {
+    transpose<std::uint16_t>(layout, staging.data(), out);
+  } else {
+    transpose<std::uint32_t>(layout, staging.data(), out);
+  }
+}
+
+}  // namespace
+
+Weight pack_weight(const WeightSource& source, Device& device, ThreadPool& pool) {
+  const StripLayout layout{source.shape};
+  const std::size_t strips = layout.strips();
+  Weight weight{source.shape, device.allocate(strips * layout.strip_bytes()),
+                device.allocate(source.bias.empty() ? 0 : strips * kStripRows * sizeof(float))};
+  std::vector<std::vector<std::byte>> staging(pool.size());
+  pool.run(layout.strips(), [&](int strip, int worker) {
+    staging[worker].resize(kStripRows * source.shape.row_bytes());
+    pack_strip(source, strip, staging[worker], weight);
+  });
+  return weight;
+}
+
+void unpack_row(const Weight& weight, int row, bool accumulate, float* out) {
+  SLUICE_CHECK(row >= 0 && row < weight.shape.rows && !weight.shape.gated);
+  const StripLayout layout{weight.shape};
+  const std::size_t size = size_of(weight.shape.type);
+  const std::byte* element = weight.data.data() + row / kStripRows * layout.strip_bytes() +
+                             layout.place_in_line(row / kLanes % 2, row % kLanes) * size;
+  for (int col = 0; col < weight.shape.cols; ++col, element += layout.line_bytes()) {
+    float value = 0;
+    decode(weight.shape.type, {element, size}, {&value, 1});
+    out[col] = accumulate ? out[col] + value : value;
+  }
+}
+
+}  // namespace sluice::kernels::cpu

@@ -1,0 +1,154 @@
+// The operations that models are made of. Pointers and Matrix refer to device memory, and spans to
+// host memory. A row of any result depends on nothing but its own sequence, bit for bit.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "base/types.h"
+#include "kernels/weight.h"
+
+namespace sluice::kernels {
+
+// Activations: dense, with one row per token.
+struct Matrix {
+  float* data = nullptr;
+  int rows = 0;
+  int cols = 0;
+
+  float* row(int index) const { return data + static_cast<std::ptrdiff_t>(index) * cols; }
+  Matrix slice(int first, int count) const { return {row(first), count, cols}; }
+};
+
+// out[i] = table[ids[i]]
+struct Embed {
+  const Weight* table = nullptr;
+  std::span<const std::int32_t> ids;
+  Matrix out;
+  bool accumulate = false;  // add to `out`
+};
+
+// out[i] = in[rows[i]]. The two may not overlap.
+struct Gather {
+  Matrix in;
+  std::span<const std::int32_t> rows;
+  Matrix out;
+};
+
+// x / sqrt(mean(x^2) + epsilon) * scale + bias
+struct Norm {
+  const float* scale = nullptr;
+  const float* bias = nullptr;  // optional
+  float epsilon = 0;
+  bool centered = false;  // subtract the mean first: LayerNorm rather than RMSNorm
+};
+
+enum class Activation : std::uint8_t { kNone, kSilu, kGeluTanh };
+
+// y = norm(in) * weight^T + bias. The result is activation(y), or for a gated weight,
+// activation(first half of y) * second half.
+struct Linear {
+  Matrix in;
+  std::optional<Norm> norm;
+  const Weight* weight = nullptr;
+  Activation activation = Activation::kNone;
+  Matrix out;
+  bool accumulate = false;  // add to `out`, as a residual connection does
+};
+
+// out[i] = scale * (cos a, sin a), where a = positions[i] * frequencies, rounded to float.
+struct Rotations {
+  std::span<const std::int32_t> positions;
+  const float* frequencies = nullptr;  // out.cols / 2 of them
+  float scale = 1;
+  Matrix out;
+};
+
+inline constexpr int kBlockTokens = 16;
+inline constexpr int kMaxHeadSize = 256;
+
+struct Heads {
+  int query = 0;
+  int kv = 0;  // divides `query`
+  int size = 0;
+
+  int group() const { return query / kv; }
+  int query_width() const { return query * size; }
+  int qkv_width() const { return (query + 2 * kv) * size; }
+};
+
+// One layer's keys and values, as f16. Block b takes Device::kv_block_bytes() at b * stride.
+struct KvPages {
+  std::byte* data = nullptr;
+  std::size_t stride = 0;
+};
+
+// Consecutive rows of a batch that belong to one sequence.
+struct SequenceRows {
+  int first_row = 0;
+  int rows = 0;
+  int position = 0;  // of the first row
+  std::span<const std::int32_t> blocks;
+};
+
+// Norms and rotates each head of q and k, appends k and v to the cache, and then attends, causally,
+// to what the cache holds.
+struct Attention {
+  Matrix qkv;  // query heads, key heads, value heads; overwritten
+  Heads heads;
+  std::optional<Norm> query_norm;
+  std::optional<Norm> key_norm;
+  std::optional<Matrix> rotations;  // turn element i of a head with element i + size / 2
+  std::span<const SequenceRows> sequences;
+  KvPages cache;
+  int window = 0;  // positions seen, a token's own included; 0 sees all
+  float scale = 1;
+  Matrix out;
+};
+
+// Changes one logit: adds `bias`, moves it towards -infinity by the factor `repetition`, and
+// subtracts `penalty`. A bias of -infinity bans the token.
+struct Adjustment {
+  TokenId token = 0;
+  float bias = 0;
+  float repetition = 1;
+  float penalty = 0;
+};
+
+struct ScoredToken {
+  TokenId token = 0;
+  float logprob = 0;
+
+  bool operator==(const ScoredToken&) const = default;
+};
+
+// How to choose from one row of logits. The steps apply in the order of the fields, and ties in
+// rank go to the lower id.
+struct ChoiceRule {
+  std::optional<TokenId> given;             // only score this token
+  std::span<const Adjustment> adjustments;  // at most one per token
+  float temperature = 0;                    // 0 takes the best
+  float min_p = 0;
+  int top_k = 0;  // 0 keeps all
+  float top_p = 1;
+  double uniform = 0;  // in [0, 1): where to cut the kept probability, laid out in order of id
+
+  // Scores come from the logits as they were before any of the above.
+  bool score = false;
+  std::span<ScoredToken> top;  // receives the best tokens
+};
+
+struct Choice {
+  ScoredToken chosen;
+  bool finite = true;  // if not, a logit was NaN or infinite and nothing else is set
+};
+
+struct Choose {
+  Matrix logits;
+  std::span<const ChoiceRule> rules;
+  std::span<Choice> out;
+};
+
+}  // namespace sluice::kernels

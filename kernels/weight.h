@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <span>
+
+#include "kernels/buffer.h"
+#include "kernels/dtype.h"
+
+namespace sluice::kernels {
+
+// A matrix with one row per output.
+struct WeightShape {
+  DType type = DType::kBF16;
+  int rows = 0;
+  int cols = 0;
+  // The first half of the rows are gates for the second half; see Linear.
+  bool gated = false;
+
+  int outputs() const { return gated ? rows / 2 : rows; }
+  std::size_t row_bytes() const { return cols * size_of(type); }
+  std::size_t bytes() const { return rows * row_bytes(); }
+};
+
+// A weight as a checkpoint gives it. Devices pull it in pieces, so that no second copy is held.
+struct WeightSource {
+  WeightShape shape;
+  // Fills `out` with whole rows, from `first_row` on. Called from several threads at once.
+  std::function<void(int first_row, std::span<std::byte> out)> read;
+  std::span<const float> bias;  // one per row, or empty
+};
+
+// A weight in the private layout of the device that loaded it.
+struct Weight {
+  WeightShape shape;
+  Buffer data;
+  Buffer bias;
+};
+
+}  // namespace sluice::kernels
