@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include "kernels/device.h"
 #include "scheduler/executor.h"
 
 namespace sluice::engine {
@@ -26,5 +27,9 @@ struct EngineOptions {
 
 // Loads the model and logs the memory plan. Throws Error, naming the file or flag at fault.
 std::unique_ptr<scheduler::Executor> load(const EngineOptions& options);
+
+// The same on a given device, whatever the options say about devices and threads.
+std::unique_ptr<scheduler::Executor> load(const EngineOptions& options,
+                                          std::unique_ptr<kernels::Device> device);
 
 }  // namespace sluice::engine

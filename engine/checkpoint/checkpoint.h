@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/checkpoint/config.h"
+#include "kernels/dtype.h"
+
+namespace sluice::engine {
+
+using Shape = std::vector<std::int64_t>;
+
+struct Tensor {
+  std::string origin;  // file and name, for messages
+  kernels::DType type = kernels::DType::kF32;
+  // Fills `out` from a byte offset into the tensor. Safe from several threads at once.
+  std::function<void(std::uint64_t offset, std::span<std::byte> out)> read;
+};
+
+// Named tensors, read on demand.
+class Checkpoint {
+ public:
+  virtual ~Checkpoint() = default;
+
+  virtual bool contains(const std::string& name) const = 0;
+
+  // Throws Error if the tensor is missing or has another shape.
+  virtual Tensor take(const std::string& name, const Shape& shape) = 0;
+
+  // Throws Error if a tensor was never taken, which means that the config describes another model.
+  virtual void check_nothing_left() const = 0;
+};
+
+// Opens model.safetensors, or the shards that model.safetensors.index.json names.
+std::unique_ptr<Checkpoint> open_safetensors(const std::filesystem::path& folder);
+
+// Gives whatever is asked of it: the same random values on every run, in the config's dtype.
+std::unique_ptr<Checkpoint> make_dummy_checkpoint(const Config& config);
+
+}  // namespace sluice::engine

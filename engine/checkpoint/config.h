@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace sluice::engine {
+
+// An object in a model's config.json. A null value counts as absent. A key that is missing with no
+// fallback, or has the wrong type or range, is an Error that names the file and the key.
+class Config {
+ public:
+  static Config read(const std::filesystem::path& file);
+
+  bool has(std::string_view key) const;
+  bool is_null(std::string_view key) const;
+
+  int size(std::string_view key, std::optional<int> fallback = {}) const;          // at least 1
+  int count(std::string_view key, std::optional<int> fallback = {}) const;         // at least 0
+  double number(std::string_view key, std::optional<double> fallback = {}) const;  // above 0
+  bool flag(std::string_view key, bool fallback) const;
+  std::string text(std::string_view key, std::optional<std::string> fallback = {}) const;
+  std::vector<std::string> texts(std::string_view key) const;
+  Config object(std::string_view key) const;  // empty if absent
+
+  [[noreturn]] void reject(std::string_view key, std::string_view reason) const;
+
+ private:
+  Config(std::shared_ptr<const nlohmann::json> object, std::string location);
+
+  const nlohmann::json& at(std::string_view key) const;
+  int integer(std::string_view key, std::optional<int> fallback, int lowest) const;
+
+  std::shared_ptr<const nlohmann::json> object_;
+  std::string location_;  // what stands before a key in messages
+};
+
+}  // namespace sluice::engine

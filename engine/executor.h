@@ -1,0 +1,58 @@
+#pragma once
+
+#include <array>
+#include <deque>
+#include <memory>
+#include <vector>
+
+#include "engine/forward.h"
+#include "engine/sampling/rule_builder.h"
+#include "scheduler/executor.h"
+
+namespace sluice::engine {
+
+// Executes plans on one device, on the thread that collects them.
+class ModelExecutor final : public scheduler::Executor {
+ public:
+  ModelExecutor(std::unique_ptr<kernels::Device> device, Decoder model,
+                scheduler::Capacity capacity);
+
+  const scheduler::Capacity& capacity() const override { return capacity_; }
+  void submit(scheduler::Plan plan) override { plans_.push_back(std::move(plan)); }
+  scheduler::StepResult collect() override;
+  std::uint64_t heartbeat() const override { return forward_.layers_run(); }
+
+ private:
+  // What one output row is for: to sample the token at `position`, or to score the prompt's.
+  struct Prediction {
+    int chunk;
+    int position;
+    bool sample;
+  };
+
+  // Memory that a ChoiceRule refers to.
+  struct RuleStorage {
+    std::vector<kernels::Adjustment> adjustments;
+    std::vector<kernels::ScoredToken> top;
+  };
+
+  void add_to_batch(const scheduler::Chunk& chunk, int index);
+  void predict(const scheduler::Plan& plan, int first, int count, scheduler::StepResult& result);
+  kernels::ChoiceRule rule_for(const scheduler::Admission& sequence, const Prediction& prediction,
+                               RuleStorage& storage);
+
+  std::unique_ptr<kernels::Device> device_;
+  Decoder model_;
+  scheduler::Capacity capacity_;
+  Forward forward_;
+  RuleBuilder rule_builder_;
+
+  std::deque<scheduler::Plan> plans_;
+  std::vector<scheduler::Admission> slots_;  // with `tokens` kept up to date
+
+  Batch batch_;
+  std::vector<Prediction> predictions_;  // parallel to the batch's output rows
+  std::array<RuleStorage, Forward::kLogitRows> rule_storage_;
+};
+
+}  // namespace sluice::engine

@@ -1,0 +1,115 @@
+#include "engine/fit.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/machine.h"
+#include "engine/cache_layout.h"
+#include "engine/forward.h"
+
+namespace sluice::engine {
+namespace {
+
+using kernels::kBlockTokens;
+
+constexpr int kDefaultSequences = 256;
+
+// A full step should take about this long, since every stream waits for it between two tokens.
+constexpr double kStepSeconds = 0.25;
+// With fewer tokens, a step would spend its time waiting for the weights.
+constexpr int kSmallestBudget = 36;
+constexpr int kLargestBudget = 2048;
+
+// The prefix cache fills any pool in the end, and the machine has other uses for its memory.
+constexpr std::int64_t kDefaultPoolBytes = std::int64_t{4} << 30;
+constexpr int kMostBlocks = std::numeric_limits<int>::max() / kBlockTokens;
+
+int default_token_budget(const Decoder& model, const kernels::Device& device) {
+  double per_token = 0;
+  for (const auto& [attention, feed_forward] : model.layers) {
+    for (const kernels::Weight* weight :
+         {&attention.qkv, &attention.output, &feed_forward.up, &feed_forward.down}) {
+      per_token += static_cast<double>(weight->shape.rows) * weight->shape.cols;
+    }
+  }
+  const double tokens = kStepSeconds * device.multiply_adds_per_second() / per_token;
+  return static_cast<int>(std::clamp<double>(tokens, kSmallestBudget, kLargestBudget));
+}
+
+// Conversions between the pool's bytes and the tokens of one sequence.
+struct PoolUnits {
+  std::int64_t bytes_per_block_of_tokens;  // one block in every group
+
+  std::int64_t bytes_for(std::int64_t tokens) const {
+    return ceil_div<std::int64_t>(tokens, kBlockTokens) * bytes_per_block_of_tokens;
+  }
+  std::int64_t tokens_in(std::int64_t bytes) const {
+    return bytes / bytes_per_block_of_tokens * kBlockTokens;
+  }
+};
+
+std::int64_t pool_bytes(const EngineOptions& options, std::int64_t free,
+                        std::int64_t sequence_bytes, int sequences) {
+  if (options.kv_cache_memory_bytes) {
+    if (*options.kv_cache_memory_bytes <= free) return *options.kv_cache_memory_bytes;
+    throw Error("--kv-cache-memory-bytes is {}, but only {} is free once the model is loaded",
+                format_bytes(*options.kv_cache_memory_bytes), format_bytes(free));
+  }
+  const std::int64_t usual = std::min({kDefaultPoolBytes, free / 2, sequence_bytes * sequences});
+  // A length that was asked for may take nearly all memory; the model's own, only half.
+  const std::int64_t most = options.max_model_len ? free / 10 * 9 : free / 2;
+  return std::max(usual, std::min(sequence_bytes, most));
+}
+
+}  // namespace
+
+scheduler::Capacity fit_capacity(const EngineOptions& options, const Decoder& model,
+                                 const kernels::Device& device) {
+  int length = options.max_model_len.value_or(model.context_length);
+  if (length > model.context_length) {
+    throw Error("--max-model-len is {}, but the model's config.json allows at most {}", length,
+                model.context_length);
+  }
+  const int sequences = options.max_num_seqs.value_or(kDefaultSequences);
+  const int budget = options.max_num_batched_tokens.value_or(default_token_budget(model, device));
+  const std::int64_t activations = Forward::activation_bytes(model, budget);
+  const std::int64_t free = device.free_memory() - activations;
+  if (free <= 0) {
+    throw Error("steps of {} tokens need {}, which is not free; lower --max-num-batched-tokens",
+                budget, format_bytes(activations));
+  }
+
+  const CacheLayout layout(model, device);
+  const auto block_bytes = static_cast<std::int64_t>(layout.block_bytes);
+  const PoolUnits units{block_bytes * std::ssize(layout.groups)};
+  const std::int64_t pool = pool_bytes(options, free, units.bytes_for(length), sequences);
+  if (const std::int64_t room = units.tokens_in(pool); room < length) {
+    if (options.max_model_len || room == 0) {
+      throw Error(
+          "a context of {} tokens needs {} of KV cache, but there is {}; lower "
+          "--max-model-len or raise --kv-cache-memory-bytes",
+          length, format_bytes(units.bytes_for(length)), format_bytes(pool));
+    }
+    log::warning(
+        "the context is cut from {} to {} tokens to fit {} of KV cache; "
+        "--kv-cache-memory-bytes sets that size",
+        length, room, format_bytes(pool));
+    length = static_cast<int>(room);
+  }
+
+  const std::int64_t blocks = std::min<std::int64_t>(pool / block_bytes, kMostBlocks);
+  log::info("KV cache: {} for {} tokens; context {}, up to {} sequences and {} tokens a step",
+            format_bytes(blocks * block_bytes), units.tokens_in(blocks * block_bytes), length,
+            sequences, budget);
+  return {.vocab_size = model.vocab_size(),
+          .max_model_len = length,
+          .max_sequences = sequences,
+          .token_budget = budget,
+          .block_size = kBlockTokens,
+          .num_blocks = static_cast<int>(blocks),
+          .cache_groups = layout.groups};
+}
+
+}  // namespace sluice::engine

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <vector>
+
+#include "engine/cache_layout.h"
+#include "engine/models/decoder.h"
+#include "kernels/device.h"
+
+namespace sluice::engine {
+
+// The tokens of one step, a row each.
+struct Batch {
+  std::vector<TokenId> tokens;
+  std::vector<std::int32_t> positions;
+  std::vector<std::vector<kernels::SequenceRows>> sequences;  // per cache group
+  std::vector<std::int32_t> output_rows;                      // those whose logits are wanted
+
+  // Keeps the memory, and the number of groups.
+  void clear() {
+    tokens.clear();
+    positions.clear();
+    for (auto& group : sequences) group.clear();
+    output_rows.clear();
+  }
+};
+
+// Runs a Decoder. It owns the activations and the KV pool, all allocated up front.
+class Forward {
+ public:
+  // Logits are by far the widest activations, so they are made this many rows at a time.
+  static constexpr int kLogitRows = 24;
+
+  Forward(const Decoder& model, kernels::Device& device, int max_rows, int num_blocks);
+
+  // About how much memory the activations take.
+  static std::int64_t activation_bytes(const Decoder& model, int max_rows);
+
+  // Runs the layers, adding the batch to the cache.
+  void run(const Batch& batch);
+
+  // For some of the last batch's output rows. Valid until the next call.
+  kernels::Matrix logits(int first_output, int count);
+
+  std::uint64_t layers_run() const { return layers_run_.load(std::memory_order_relaxed); }
+
+ private:
+  class Activations {
+   public:
+    Activations(kernels::Device& device, int rows, int cols);
+    kernels::Matrix view(int rows, int cols) const;
+
+   private:
+    kernels::Buffer buffer_;
+  };
+
+  kernels::Matrix embed(const Batch& batch);
+  kernels::Matrix attend(const Batch& batch, int layer, kernels::Matrix hidden);
+  kernels::Matrix keep_outputs(const Batch& batch, kernels::Matrix all, const Activations& into);
+  void feed_forward(const FeedForward& block, kernels::Matrix hidden);
+
+  const Decoder& model_;
+  kernels::Device& device_;
+  CacheLayout cache_layout_;
+  kernels::Buffer cache_;
+  Activations hidden_;
+  Activations output_hidden_;
+  Activations wide_;  // in turn: q, k and v; the output rows' attention; the feed-forward's middle
+  Activations attended_;
+  Activations logits_;
+  std::vector<Activations> rotations_;
+  std::atomic<std::uint64_t> layers_run_ = 0;
+};
+
+}  // namespace sluice::engine

@@ -1,0 +1,33 @@
+// To add a family, write its loader in a file of its own and list it here.
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "engine/checkpoint/config.h"
+#include "engine/models/decoder.h"
+#include "engine/models/weight_loader.h"
+
+namespace sluice::engine {
+
+using LoadDecoder = Decoder(const Config& config, WeightLoader& loader);
+
+struct Family {
+  std::string_view model_type;  // in config.json
+  LoadDecoder* load;
+};
+
+LoadDecoder load_gpt2, load_llama, load_mistral, load_qwen2, load_qwen3;
+
+inline constexpr std::array kFamilies{
+    Family{"gpt2", load_gpt2},        //
+    Family{"llama", load_llama},      //
+    Family{"mistral", load_mistral},  //
+    Family{"qwen2", load_qwen2},      //
+    Family{"qwen3", load_qwen3},      //
+};
+
+// Throws Error for a model that is not supported.
+const Family& find_family(const Config& config);
+
+}  // namespace sluice::engine

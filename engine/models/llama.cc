@@ -1,0 +1,114 @@
+#include "engine/models/llama.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <map>
+
+#include "engine/models/families.h"
+#include "engine/models/rope.h"
+#include "engine/models/settings.h"
+
+namespace sluice::engine {
+namespace {
+
+struct Dimensions {
+  int hidden;
+  int intermediate;
+  kernels::Heads heads;
+  double epsilon;
+  kernels::Activation activation;
+};
+
+Dimensions read_dimensions(const Config& config, const LlamaVariant& variant) {
+  const int hidden = config.size("hidden_size");
+  const int query_heads = config.size("num_attention_heads");
+  const kernels::Heads heads{
+      .query = query_heads,
+      .kv = config.size("num_key_value_heads", query_heads),
+      .size = config.size("head_dim", variant.default_head_size.value_or(hidden / query_heads))};
+  check_heads(config, config.has("head_dim") ? "head_dim" : "num_attention_heads", heads);
+  if (heads.query % heads.kv != 0) {
+    config.reject("num_key_value_heads", "must divide num_attention_heads");
+  }
+  return {hidden, config.size("intermediate_size"), heads, config.number("rms_norm_eps", 1e-6),
+          read_activation(config, "hidden_act", "silu")};
+}
+
+SelfAttention load_attention(WeightLoader& loader, const std::string& layer, const Dimensions& dims,
+                             const LlamaVariant& variant) {
+  const std::string module = layer + "self_attn.";
+  const int query_width = dims.heads.query_width();
+  const int kv_width = dims.heads.kv * dims.heads.size;
+  SelfAttention attention{
+      .norm = loader.rms_norm(layer + "input_layernorm", dims.hidden, dims.epsilon),
+      .qkv = loader.linear({{module + "q_proj", query_width},
+                            {module + "k_proj", kv_width},
+                            {module + "v_proj", kv_width}},
+                           dims.hidden, {.bias = variant.qkv_bias}),
+      .scale = 1 / std::sqrt(static_cast<float>(dims.heads.size)),
+      .output = loader.linear({{module + "o_proj", dims.hidden}}, query_width,
+                              {.bias = variant.output_bias})};
+  if (variant.query_key_norm) {
+    attention.query_norm = loader.rms_norm(module + "q_norm", dims.heads.size, dims.epsilon);
+    attention.key_norm = loader.rms_norm(module + "k_norm", dims.heads.size, dims.epsilon);
+  }
+  return attention;
+}
+
+FeedForward load_feed_forward(WeightLoader& loader, const std::string& layer,
+                              const Dimensions& dims, bool bias) {
+  const std::string module = layer + "mlp.";
+  return {.norm = loader.rms_norm(layer + "post_attention_layernorm", dims.hidden, dims.epsilon),
+          .up = loader.linear(
+              {{module + "gate_proj", dims.intermediate}, {module + "up_proj", dims.intermediate}},
+              dims.hidden, {.bias = bias, .gated = true}),
+          .activation = dims.activation,
+          .down = loader.linear({{module + "down_proj", dims.hidden}}, dims.intermediate,
+                                {.bias = bias})};
+}
+
+}  // namespace
+
+Decoder load_llama_variant(const Config& config, WeightLoader& loader,
+                           const LlamaVariant& variant) {
+  const Dimensions dims = read_dimensions(config, variant);
+  Decoder model{.heads = dims.heads};
+
+  std::map<std::string_view, int> ropes_by_layer_type;
+  const auto rope_for = [&](std::string_view type) {
+    const auto [entry, is_new] = ropes_by_layer_type.emplace(type, model.ropes.size());
+    if (is_new) {
+      const RopeSettings rope = read_rope(config, type, dims.heads.size);
+      model.ropes.push_back({loader.constants(rope.frequencies), rope.scale});
+      model.context_length = std::max(model.context_length, rope.context_length);
+    }
+    return entry->second;
+  };
+
+  for (int index = 0; index < config.size("num_hidden_layers"); ++index) {
+    const std::string layer = fmt::format("model.layers.{}.", index);
+    const int window = variant.windows.empty() ? 0 : variant.windows[index];
+    const int rope = rope_for(window == 0 ? "full_attention" : "sliding_attention");
+    SelfAttention attention = load_attention(loader, layer, dims, variant);
+    attention.rope = rope;
+    attention.window = window;
+    model.layers.push_back(
+        {std::move(attention), load_feed_forward(loader, layer, dims, variant.mlp_bias)});
+  }
+  model.final_norm = loader.rms_norm("model.norm", dims.hidden, dims.epsilon);
+  model.embedding = loader.embedding("model.embed_tokens", config.size("vocab_size"), dims.hidden);
+  model.untied_head = loader.head("lm_head", "model.embed_tokens", model.embedding.shape,
+                                  config.flag("tie_word_embeddings", false));
+  return model;
+}
+
+Decoder load_llama(const Config& config, WeightLoader& loader) {
+  const bool attention_bias = config.flag("attention_bias", false);
+  return load_llama_variant(config, loader,
+                            {.qkv_bias = attention_bias,
+                             .output_bias = attention_bias,
+                             .mlp_bias = config.flag("mlp_bias", false)});
+}
+
+}  // namespace sluice::engine

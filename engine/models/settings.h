@@ -1,0 +1,23 @@
+// Parts of config.json that several families spell alike.
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "engine/checkpoint/config.h"
+#include "kernels/ops.h"
+
+namespace sluice::engine {
+
+kernels::Activation read_activation(const Config& config, std::string_view key,
+                                    const char* fallback);
+
+// Checks that the kernels can run these heads. `key` is blamed for their size.
+void check_heads(const Config& config, std::string_view key, const kernels::Heads& heads);
+
+// Each layer's window, 0 being full attention. `layer_types` says which layers slide; without it,
+// those from `first_sliding_layer` on do.
+std::vector<int> read_windows(const Config& config, int first_sliding_layer);
+
+}  // namespace sluice::engine
