@@ -1,0 +1,78 @@
+#include "server/generation_config.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "server/json/reader.h"
+#include "server/validation.h"
+
+namespace sluice::server {
+namespace {
+
+template <class Reader>
+void read_if_present(const std::filesystem::path& path, const Reader& reader) {
+  if (!is_present(path)) return;
+  const std::string text = read_file(path);
+  try {
+    reader(json::Document(text).root());
+  } catch (const RequestError& error) {
+    throw Error("{}: {}", path.string(), error.what());
+  }
+}
+
+void add_eos_tokens(const json::Value& config, std::vector<TokenId>& tokens) {
+  const json::Value field = config["eos_token_id"];
+  if (!field) return;
+  const RawTokenIds ids =
+      field.is_array() ? field.as<RawTokenIds>() : RawTokenIds{field.as<std::int64_t>()};
+  for (const std::int64_t id : ids) {
+    // Some configs spell "none" as -1.
+    if (id >= 0 && std::in_range<TokenId>(id)) tokens.push_back(static_cast<TokenId>(id));
+  }
+}
+
+int saturate(std::int64_t value) {
+  return static_cast<int>(std::clamp<std::int64_t>(value, 0, std::numeric_limits<int>::max()));
+}
+
+// As in vLLM, `do_sample` is not consulted.
+SamplingDefaults read_defaults(const json::Value& config) {
+  GenerationOptions options;
+  config["temperature"].read(options.temperature);
+  config["top_p"].read(options.top_p);
+  config["top_k"].read(options.top_k);
+  config["min_p"].read(options.min_p);
+  config["repetition_penalty"].read(options.repetition_penalty);
+  check_sampling_ranges(options);
+
+  SamplingDefaults defaults;
+  defaults.temperature = options.temperature.value_or(defaults.temperature);
+  defaults.top_p = options.top_p.value_or(defaults.top_p);
+  defaults.top_k = saturate(options.top_k.value_or(0));
+  defaults.min_p = options.min_p.value_or(defaults.min_p);
+  defaults.repetition_penalty = options.repetition_penalty.value_or(defaults.repetition_penalty);
+  if (const json::Value field = config["max_new_tokens"]) {
+    defaults.max_tokens = saturate(field.as<std::int64_t>());
+    if (defaults.max_tokens == 0) field.refuse("must be at least 1");
+  }
+  return defaults;
+}
+
+}  // namespace
+
+GenerationConfig load_generation_config(const std::filesystem::path& model_dir,
+                                        bool with_sampling_defaults) {
+  GenerationConfig result;
+  read_if_present(model_dir / "generation_config.json", [&](const json::Value& config) {
+    add_eos_tokens(config, result.eos_tokens);
+    if (with_sampling_defaults) result.defaults = read_defaults(config);
+  });
+  read_if_present(model_dir / "config.json",
+                  [&](const json::Value& config) { add_eos_tokens(config, result.eos_tokens); });
+  return result;
+}
+
+}  // namespace sluice::server

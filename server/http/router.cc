@@ -1,0 +1,74 @@
+#include "server/http/router.h"
+
+#include <utility>
+
+#include "base/log.h"
+#include "server/excerpt.h"
+
+namespace sluice::server::http {
+namespace {
+
+bool matches(std::string_view pattern, std::string_view path) {
+  if (!pattern.ends_with('*')) return path == pattern;
+  pattern.remove_suffix(1);
+  return path.starts_with(pattern);
+}
+
+int status_of(Fault fault) {
+  switch (fault) {
+    case Fault::kInvalid:
+    case Fault::kContextOverflow: return 400;
+    case Fault::kNotFound: return 404;
+    case Fault::kOverloaded: return 429;
+    case Fault::kUnavailable: return 503;
+    case Fault::kInternal: break;
+  }
+  return 500;
+}
+
+}  // namespace
+
+Router::Router(ErrorWriter write_error) : write_error_(std::move(write_error)) {}
+
+void Router::add(Route route) { routes_.push_back(std::move(route)); }
+
+Route Router::find(const Request& request) const {
+  const std::string method = request.method == "HEAD" ? "GET" : request.method;
+  std::string allowed;
+  for (const Route& route : routes_) {
+    if (!matches(route.path, request.path)) continue;
+    if (route.method == method) return route;
+    allowed += allowed.empty() ? "" : ", ";
+    allowed += route.method == "GET" ? "GET, HEAD" : route.method;
+  }
+  const auto refuse = [this, allowed](const Request& unmatched) -> Reply {
+    const std::string path = excerpt(unmatched.path);
+    if (allowed.empty()) throw RequestError(Fault::kNotFound, "", "there is no route {}", path);
+    Response response =
+        refusal(405, fmt::format("{} takes {}, not {}", path, allowed, excerpt(unmatched.method)));
+    response.headers.emplace_back("Allow", allowed);
+    return response;
+  };
+  return {.thread = RunOn::kIoThread, .handler = refuse};
+}
+
+Response Router::refusal(const std::exception& error) const {
+  const RequestError cause = as_request_error(error);
+  Response response{.status = status_of(cause.fault()), .body = write_error_(cause)};
+  if (cause.fault() == Fault::kOverloaded || cause.fault() == Fault::kUnavailable) {
+    response.headers.emplace_back("Retry-After", "1");
+  }
+  return response;
+}
+
+Response Router::refusal(int status, std::string_view message) const {
+  return {.status = status, .body = write_error_(RequestError(Fault::kInvalid, "", "{}", message))};
+}
+
+RequestError as_request_error(const std::exception& error) {
+  if (const auto* known = dynamic_cast<const RequestError*>(&error)) return *known;
+  log::error("a request failed unexpectedly: {}", error.what());
+  return {Fault::kInternal, "", "internal error; see the server's log"};
+}
+
+}  // namespace sluice::server::http

@@ -1,0 +1,207 @@
+#include "server/metrics.h"
+
+#include <prometheus/counter.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
+
+#include <array>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+namespace sluice::server {
+namespace {
+
+using prometheus::Counter;
+using prometheus::Gauge;
+using prometheus::Histogram;
+using prometheus::Labels;
+using Buckets = std::vector<double>;
+
+Buckets first_token_buckets() {
+  return {0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75,
+          1,     2.5,   5,    7.5,  10,   20,   40,   80,  160,  640, 2560};
+}
+
+Buckets inter_token_buckets() {
+  return {0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5,
+          0.75, 1,     2.5,  5,     7.5, 10,   20,  40,  80};
+}
+
+Buckets request_buckets() {
+  return {0.3, 0.5, 0.8, 1,  1.5, 2,   2.5, 5,   10,   15,  20,
+          30,  40,  50,  60, 120, 240, 480, 960, 1920, 7680};
+}
+
+Buckets step_buckets() { return {1, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384}; }
+
+// 1, 2, 5, 10, 20, 50, ... up to `limit`.
+Buckets token_buckets(int limit) {
+  Buckets buckets;
+  for (double decade = 1;; decade *= 10) {
+    for (const double step : {1, 2, 5}) {
+      if (decade * step > limit) return buckets;
+      buckets.push_back(decade * step);
+    }
+  }
+}
+
+double seconds(scheduler::Clock::duration time) {
+  return std::chrono::duration<double>(time).count();
+}
+
+// Makes instruments that carry vLLM's prefix and common labels.
+class Registry {
+ public:
+  explicit Registry(const std::string& model_name)
+      : labels_{{"model_name", model_name}, {"engine", "0"}} {}
+
+  Gauge& gauge(const char* name, const char* help, const Labels& extra = {}) {
+    return family(prometheus::BuildGauge(), name, help).Add(extra);
+  }
+  Counter& counter(const char* name, const char* help, const Labels& extra = {}) {
+    return family(prometheus::BuildCounter(), name, help).Add(extra);
+  }
+  Histogram& histogram(const char* name, const char* help, const Buckets& buckets) {
+    return family(prometheus::BuildHistogram(), name, help).Add({}, buckets);
+  }
+
+  std::string render() const { return prometheus::TextSerializer().Serialize(registry_.Collect()); }
+
+ private:
+  template <class T>
+  prometheus::Family<T>& family(prometheus::detail::Builder<T> builder, const char* name,
+                                const char* help) {
+    return builder.Name(std::string("vllm:") + name).Help(help).Labels(labels_).Register(registry_);
+  }
+
+  Labels labels_;
+  prometheus::Registry registry_;
+};
+
+// Brings a counter up to a total that is kept elsewhere. It never goes down.
+void catch_up(Counter& counter, std::uint64_t total) {
+  counter.Increment(static_cast<double>(total) - counter.Value());
+}
+
+}  // namespace
+
+struct Metrics::Instruments {
+  Instruments(const std::string& model_name, int max_model_len)
+      : registry(model_name), lengths(token_buckets(max_model_len)) {}
+
+  Counter* outcome_counter(const char* reason) {
+    return &registry.counter("request_success_total", "Choices that have ended.",
+                             {{"finished_reason", reason}});
+  }
+
+  Registry registry;
+  Buckets lengths;
+  std::mutex render_mutex;
+
+  Gauge& running = registry.gauge("num_requests_running", "Sequences in the running batch.");
+  Gauge& waiting = registry.gauge("num_requests_waiting", "Sequences queued or preempted.");
+  Gauge& kv_usage = registry.gauge("kv_cache_usage_perc", "Share of KV blocks in use, 0 to 1.");
+
+  Counter& prompt_tokens = registry.counter("prompt_tokens_total", "Prompt tokens read.");
+  Counter& generated_tokens = registry.counter("generation_tokens_total", "Tokens generated.");
+  Counter& preemptions = registry.counter("num_preemptions_total", "Sequences preempted.");
+  Counter& prefix_queries =
+      registry.counter("prefix_cache_queries_total", "Tokens looked up in the prefix cache.");
+  Counter& prefix_hits =
+      registry.counter("prefix_cache_hits_total", "Tokens found in the prefix cache.");
+  std::array<Counter*, 4> outcomes = {  // in the order of Outcome
+      outcome_counter("stop"), outcome_counter("length"), outcome_counter("abort"),
+      outcome_counter("error")};
+
+  Histogram& first_token = registry.histogram(
+      "time_to_first_token_seconds", "From arrival to the first token.", first_token_buckets());
+  Histogram& token_gap = registry.histogram("inter_token_latency_seconds",
+                                            "From one output to the next.", inter_token_buckets());
+  Histogram& time_per_token =
+      registry.histogram("request_time_per_output_token_seconds",
+                         "A choice's mean time between tokens.", inter_token_buckets());
+  Histogram& latency = registry.histogram("e2e_request_latency_seconds",
+                                          "From arrival to the last token.", request_buckets());
+  Histogram& queue_time = registry.histogram("request_queue_time_seconds",
+                                             "Waiting for the first step.", request_buckets());
+  Histogram& prefill_time = registry.histogram(
+      "request_prefill_time_seconds", "From the first step to the first token.", request_buckets());
+  Histogram& decode_time = registry.histogram(
+      "request_decode_time_seconds", "From the first token to the last.", request_buckets());
+  Histogram& inference_time =
+      registry.histogram("request_inference_time_seconds", "From the first step to the last token.",
+                         request_buckets());
+
+  Histogram& prompt_length =
+      registry.histogram("request_prompt_tokens", "A choice's prompt tokens.", lengths);
+  Histogram& output_length =
+      registry.histogram("request_generation_tokens", "A choice's generated tokens.", lengths);
+  Histogram& longest_output = registry.histogram("request_max_num_generation_tokens",
+                                                 "Tokens in a request's longest choice.", lengths);
+  Histogram& step_tokens =
+      registry.histogram("iteration_tokens_total", "Tokens in one step.", step_buckets());
+};
+
+Metrics::Metrics(const std::string& model_name, const scheduler::Capacity& capacity,
+                 bool prefix_caching)
+    : instruments_(std::make_unique<Instruments>(model_name, capacity.max_model_len)) {
+  const Labels cache = {{"block_size", std::to_string(capacity.block_size)},
+                        {"num_gpu_blocks", std::to_string(capacity.num_blocks)},
+                        {"enable_prefix_caching", prefix_caching ? "True" : "False"}};
+  instruments_->registry.gauge("cache_config_info", "The KV cache's shape.", cache).Set(1);
+}
+
+Metrics::~Metrics() = default;
+
+void Metrics::record_step(int tokens) { instruments_->step_tokens.Observe(tokens); }
+
+void Metrics::record_first_token(int prompt_tokens, scheduler::Clock::duration latency) {
+  instruments_->prompt_tokens.Increment(prompt_tokens);
+  instruments_->first_token.Observe(seconds(latency));
+}
+
+void Metrics::record_token_gap(scheduler::Clock::duration gap) {
+  instruments_->token_gap.Observe(seconds(gap));
+}
+
+void Metrics::record_generated(int tokens) { instruments_->generated_tokens.Increment(tokens); }
+
+void Metrics::record_sequence(const Sequence& sequence) {
+  Instruments& all = *instruments_;
+  all.outcomes.at(static_cast<std::size_t>(sequence.outcome))->Increment();
+  if (sequence.outcome == Outcome::kAbort || sequence.outcome == Outcome::kError) return;
+
+  const scheduler::Timeline& time = sequence.timeline;
+  const double decode_time = seconds(time.latest - time.first_token);
+  all.latency.Observe(seconds(time.latest - sequence.arrival));
+  all.queue_time.Observe(seconds(time.scheduled - time.submitted));
+  all.prefill_time.Observe(seconds(time.first_token - time.scheduled));
+  all.decode_time.Observe(decode_time);
+  all.inference_time.Observe(seconds(time.latest - time.scheduled));
+  if (sequence.generated_tokens > 1) {
+    all.time_per_token.Observe(decode_time / (sequence.generated_tokens - 1));
+  }
+  all.prompt_length.Observe(sequence.prompt_tokens);
+  all.output_length.Observe(sequence.generated_tokens);
+}
+
+void Metrics::record_request(int longest_choice) {
+  instruments_->longest_output.Observe(longest_choice);
+}
+
+std::string Metrics::render(const scheduler::Stats& stats) {
+  Instruments& all = *instruments_;
+  const std::lock_guard lock(all.render_mutex);
+  all.running.Set(stats.running);
+  all.waiting.Set(stats.waiting);
+  all.kv_usage.Set(stats.kv_usage());
+  catch_up(all.preemptions, stats.preemptions);
+  catch_up(all.prefix_queries, stats.prefix_queries);
+  catch_up(all.prefix_hits, stats.prefix_hits);
+  return all.registry.render();
+}
+
+}  // namespace sluice::server

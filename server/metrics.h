@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "scheduler/executor.h"
+#include "scheduler/request.h"
+#include "scheduler/stats.h"
+
+namespace sluice::server {
+
+// Prometheus metrics under vLLM's names. Safe from any thread.
+class Metrics {
+ public:
+  enum class Outcome : std::uint8_t { kStop, kLength, kAbort, kError };
+
+  // One choice, when it has ended.
+  struct Sequence {
+    Outcome outcome = Outcome::kStop;
+    int prompt_tokens = 0;
+    int generated_tokens = 0;
+    scheduler::Clock::time_point arrival;
+    scheduler::Timeline timeline;
+  };
+
+  Metrics(const std::string& model_name, const scheduler::Capacity& capacity, bool prefix_caching);
+  Metrics(const Metrics&) = delete;
+  Metrics& operator=(const Metrics&) = delete;
+  ~Metrics();
+
+  // For StepLoopOptions::on_step.
+  void record_step(int tokens);
+
+  void record_first_token(int prompt_tokens, scheduler::Clock::duration latency);
+  void record_token_gap(scheduler::Clock::duration gap);
+  void record_generated(int tokens);
+  void record_sequence(const Sequence& sequence);
+  void record_request(int longest_choice);
+
+  // In Prometheus's text format.
+  std::string render(const scheduler::Stats& stats);
+
+ private:
+  struct Instruments;
+  std::unique_ptr<Instruments> instruments_;
+};
+
+}  // namespace sluice::server

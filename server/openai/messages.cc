@@ -1,0 +1,104 @@
+#include "base/error.h"
+#include "server/excerpt.h"
+#include "server/json/writer.h"
+#include "server/openai/requests.h"
+
+namespace sluice::server::openai {
+namespace {
+
+constexpr std::size_t kMaxMessages = 100'000;
+
+std::string parse_part(const json::Value& part) {
+  if (part.is_string()) return part.as<std::string>();
+  const auto type = part["type"].as<std::string>();
+  if (type == "text" || type == "input_text" || type == "output_text") {
+    return part["text"].as<std::string>();
+  }
+  if (type == "refusal") return part["refusal"].as<std::string>();
+  part["type"].refuse(fmt::format("\"{}\" is not supported; send text only", excerpt(type)));
+}
+
+std::vector<std::string> parse_content(const json::Value& content, Role role) {
+  if (content.is_string()) return {content.as<std::string>()};
+  const bool may_be_absent = role == Role::kAssistant || role == Role::kTool;
+  if (!content.is_array() && (content || !may_be_absent)) {
+    content.refuse_type("a string or an array of parts");
+  }
+  std::vector<std::string> parts;
+  parts.reserve(content.size());
+  for (std::size_t i = 0; i < content.size(); ++i) parts.push_back(parse_part(content.item(i)));
+  return parts;
+}
+
+ToolCall parse_function(const json::Value& function) {
+  ToolCall call{.name = function["name"].as<std::string>()};
+  const json::Value arguments = function["arguments"];
+  call.arguments = arguments.is_string() ? arguments.as<std::string>() : arguments.dump();
+  return call;
+}
+
+void read_assistant_fields(const json::Value& source, Message& message) {
+  source["reasoning_content"].read(message.reasoning);
+  source["reasoning"].read(message.reasoning);
+  const json::Value calls = source["tool_calls"];
+  for (std::size_t i = 0; i < calls.size(); ++i) {
+    message.tool_calls.push_back(parse_function(calls.item(i)["function"]));
+    calls.item(i)["id"].read(message.tool_calls.back().id);
+  }
+  if (const json::Value legacy = source["function_call"]) {
+    message.tool_calls.push_back(parse_function(legacy));
+  }
+}
+
+Message parse_message(const json::Value& source) {
+  const auto name = source["role"].as<std::string>();
+  const std::optional<Role> role = parse_role(name);
+  if (!role) {
+    source["role"].refuse(fmt::format(
+        "must be system, developer, user, assistant or tool, not \"{}\"", excerpt(name)));
+  }
+  Message message{.role = *role, .parts = parse_content(source["content"], *role)};
+  source["name"].read(message.name);
+  if (role == Role::kAssistant) read_assistant_fields(source, message);
+  if (role == Role::kTool) source["tool_call_id"].read(message.tool_call_id);
+  return message;
+}
+
+// As in vLLM, reasoning_effort is a template variable, which most templates do not read.
+std::string template_variables(const json::Value& body) {
+  const json::Value kwargs = body["chat_template_kwargs"];
+  const json::Value effort = body["reasoning_effort"];
+  if (!kwargs && !effort) return "";
+  return json::write_object([&](json::Writer& out) {
+    if (effort && !kwargs["reasoning_effort"]) {
+      out.field("reasoning_effort", effort.as<std::string>());
+    }
+    for (const auto& [name, value] : kwargs.members()) out.key(name).raw(value.dump());
+  });
+}
+
+}  // namespace
+
+Conversation parse_conversation(const json::Value& body) {
+  for (const char* name : {"tools", "functions", "documents", "chat_template"}) {
+    refuse_if_used(body[name]);
+  }
+  const json::Value messages = body["messages"];
+  if (!messages.is_array()) messages.refuse_type("an array of messages");
+  if (messages.size() == 0 || messages.size() > kMaxMessages) {
+    messages.refuse(
+        fmt::format("must have 1 to {} messages, not {}", kMaxMessages, messages.size()));
+  }
+
+  Conversation conversation;
+  for (std::size_t i = 0; i < messages.size(); ++i) {
+    conversation.messages.push_back(parse_message(messages.item(i)));
+  }
+  body["continue_final_message"].read(conversation.continue_final_message);
+  conversation.add_generation_prompt = !conversation.continue_final_message;
+  body["add_generation_prompt"].read(conversation.add_generation_prompt);
+  conversation.chat_template_kwargs = template_variables(body);
+  return conversation;
+}
+
+}  // namespace sluice::server::openai

@@ -1,0 +1,153 @@
+#include "server/pipeline.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "server/excerpt.h"
+#include "server/random.h"
+#include "server/scheduled_generation.h"
+#include "server/validation.h"
+#include "text/detokenizer.h"
+#include "text/utf8.h"
+
+namespace sluice::server {
+namespace {
+
+// More than one, so that an enormous prompt does not keep small ones waiting. They mostly sleep.
+constexpr int kWorkerThreads = 4;
+
+// How long the readers of aborted requests get to tell their clients.
+constexpr std::chrono::seconds kAbortGrace{1};
+
+PipelineOptions checked(PipelineOptions options) {
+  if (options.model_names.empty()) throw Error("the model needs a name: use --served-model-name");
+  return options;
+}
+
+scheduler::StepLoopOptions observed_by(Metrics& metrics, scheduler::StepLoopOptions options) {
+  options.on_step = [&metrics](int tokens) { metrics.record_step(tokens); };
+  return options;
+}
+
+std::string_view field_of(const Prompt& prompt) {
+  return std::holds_alternative<Conversation>(prompt) ? "messages" : "prompt";
+}
+
+std::string echo_of(const Prompt& prompt, std::span<const TokenId> tokens, bool truncated,
+                    const text::Tokenizer& tokenizer) {
+  if (const auto* conversation = std::get_if<Conversation>(&prompt)) {
+    const Message& last = conversation->messages.back();
+    return last.role == Role::kAssistant ? fmt::to_string(fmt::join(last.parts, "\n")) : "";
+  }
+  if (const auto* text = std::get_if<std::string>(&prompt); text != nullptr && !truncated) {
+    return *text;
+  }
+  // Not flushed: a character that the prompt leaves unfinished comes out with the output.
+  text::Detokenizer detokenizer(tokenizer, {}, /*skip_special_tokens=*/false);
+  std::string text;
+  for (const TokenId token : tokens) text += detokenizer.push(token);
+  return text;
+}
+
+}  // namespace
+
+Pipeline::Pipeline(TextModel model, scheduler::Executor& executor, PipelineOptions options)
+    : model_(std::move(model)),
+      options_(checked(std::move(options))),
+      metrics_(model_name(), executor.capacity(), options_.step_loop.prefix_caching),
+      loop_(executor, observed_by(metrics_, options_.step_loop)),
+      workers_(kWorkerThreads) {}
+
+Pipeline::~Pipeline() = default;
+
+std::unique_ptr<Generation> Pipeline::start(GenerationRequest request, WakeCallback wake) {
+  PreparedRequest prepared{.ticket = live_.enter()};
+  check_model(request.model);
+  check_request(request, {capacity().vocab_size, options_.max_logprobs});
+
+  std::int64_t prompt_tokens = 0;
+  for (const Prompt& prompt : std::exchange(request.prompts, {})) {
+    PreparedPrompt& next = prepared.prompts.emplace_back();
+    next.tokens = tokenize(prompt, request.add_special_tokens);
+    const std::size_t whole = next.tokens.size();
+    next.max_tokens = fit_to_context(next.tokens, field_of(prompt), request,
+                                     model_.generation.defaults, capacity().max_model_len);
+    if (request.echo) {
+      next.echo = echo_of(prompt, next.tokens, next.tokens.size() < whole, model_.tokenizer);
+    }
+    prompt_tokens += std::ssize(next.tokens) * request.options.n;
+    if (prompt_tokens > kMaxPromptTokens) {
+      throw RequestError(Fault::kInvalid, std::string(field_of(prompt)),
+                         "{} times n may have at most {} tokens; split the request",
+                         field_of(prompt), kMaxPromptTokens);
+    }
+  }
+
+  prepared.sampling = resolve_sampling(request.options, model_.generation, capacity().vocab_size);
+  prepared.sampling.seed = request.options.seed ? *request.options.seed : random_bits();
+  prepared.source = std::move(request);
+  return schedule_generation(std::move(prepared), std::move(wake), loop_, model_.tokenizer,
+                             metrics_);
+}
+
+std::vector<TokenId> Pipeline::tokenize(const Prompt& prompt,
+                                        std::optional<bool> add_special_tokens) const {
+  if (const auto* ids = std::get_if<RawTokenIds>(&prompt)) {
+    return checked_token_ids(*ids, capacity().vocab_size, "prompt");
+  }
+  if (const auto* text = std::get_if<std::string>(&prompt)) {
+    return model_.tokenizer.encode(*text,
+                                   {.add_special_tokens = add_special_tokens.value_or(true)});
+  }
+  const ChatPrompt chat = model_.chat_template.render(std::get<Conversation>(prompt));
+  text::EncodeOptions options{.add_special_tokens = add_special_tokens.value_or(false)};
+  if (!options_.allow_special_tokens_in_messages) options.client_spans = chat.client_spans;
+  return model_.tokenizer.encode(chat.text, options);
+}
+
+std::string Pipeline::detokenize(const RawTokenIds& tokens, bool skip_special_tokens) const {
+  const int known_ids = std::max(capacity().vocab_size, model_.tokenizer.vocab_size());
+  return model_.tokenizer.decode(checked_token_ids(tokens, known_ids, "tokens"),
+                                 skip_special_tokens);
+}
+
+std::string_view Pipeline::token_bytes(TokenId token) const {
+  return model_.tokenizer.bytes(token);
+}
+
+std::string Pipeline::token_text(TokenId token) const {
+  return text::utf8::sanitize(token_bytes(token));
+}
+
+void Pipeline::check_model(std::string_view name) const {
+  if (name.empty() || std::ranges::count(model_names(), name) > 0) return;
+  throw RequestError(Fault::kNotFound, "model", "model '{}' does not exist; this server has '{}'",
+                     excerpt(name), fmt::to_string(fmt::join(model_names(), "', '")));
+}
+
+Health Pipeline::health() const {
+  if (live_.closed()) return Health::kDraining;
+  switch (loop_.health()) {
+    case scheduler::Health::kHealthy: return Health::kServing;
+    case scheduler::Health::kStalled: return Health::kStalled;
+    case scheduler::Health::kStopped: break;
+  }
+  return Health::kStopped;
+}
+
+std::string Pipeline::render_metrics() { return metrics_.render(loop_.stats()); }
+
+void Pipeline::drain(std::chrono::milliseconds timeout) {
+  live_.close();
+  const int unfinished = live_.wait_until_none(timeout);
+  if (unfinished == 0) return;
+  log::warning("aborting {} unfinished request{}", unfinished, unfinished == 1 ? "" : "s");
+  loop_.stop();
+  live_.wait_until_none(kAbortGrace);
+}
+
+}  // namespace sluice::server

@@ -1,0 +1,82 @@
+// The one way from any protocol to the model: validate, tokenize, schedule, detokenize.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "scheduler/step_loop.h"
+#include "server/generation.h"
+#include "server/live_requests.h"
+#include "server/metrics.h"
+#include "server/request.h"
+#include "server/text_model.h"
+#include "server/worker_pool.h"
+
+namespace sluice::server {
+
+struct PipelineOptions {
+  std::vector<std::string> model_names;  // at least one; replies and metrics carry the first
+  bool allow_special_tokens_in_messages = false;
+  int max_logprobs = 20;
+  scheduler::StepLoopOptions step_loop;  // the pipeline sets on_step
+};
+
+enum class Health : std::uint8_t { kServing, kDraining, kStalled, kStopped };
+
+// Safe from any thread. Calls that take a request fail only by throwing RequestError, and take time
+// in proportion to its size: make them on workers(), not on an I/O thread.
+//
+// To shut down: drain(), destroy the front ends, then the pipeline, then the executor.
+class Pipeline {
+ public:
+  // Starts the step loop. `executor` must outlive the pipeline. Throws Error.
+  Pipeline(TextModel model, scheduler::Executor& executor, PipelineOptions options);
+  Pipeline(const Pipeline&) = delete;
+  Pipeline& operator=(const Pipeline&) = delete;
+  ~Pipeline();
+
+  // Queues every choice of every prompt, or none. `wake` is for callers that poll().
+  std::unique_ptr<Generation> start(GenerationRequest request, WakeCallback wake = {});
+
+  // The ids that start() would give the model, however many they are.
+  std::vector<TokenId> tokenize(const Prompt& prompt, std::optional<bool> add_special_tokens) const;
+  std::string detokenize(const RawTokenIds& tokens, bool skip_special_tokens = false) const;
+
+  // What one token adds to running text, which may be part of a character. Empty for padding ids.
+  std::string_view token_bytes(TokenId token) const;
+  // The same as valid UTF-8, with U+FFFD for such a part.
+  std::string token_text(TokenId token) const;
+
+  // Throws Fault::kNotFound unless `name` is empty or served. start() checks this itself.
+  void check_model(std::string_view name) const;
+
+  const std::string& model_name() const { return options_.model_names.front(); }
+  const std::vector<std::string>& model_names() const { return options_.model_names; }
+  const TextModel& text_model() const { return model_; }
+  const scheduler::Capacity& capacity() const { return loop_.capacity(); }
+  WorkerPool& workers() { return workers_; }
+
+  // Neither waits for a step.
+  Health health() const;
+  std::string render_metrics();
+
+  // Refuses new work from now on and blocks until every Generation has been destroyed. Those that
+  // are unfinished after `timeout` fail with Fault::kUnavailable, and their readers get a moment
+  // to pass that on. For the owner's thread only.
+  void drain(std::chrono::milliseconds timeout);
+
+ private:
+  TextModel model_;
+  PipelineOptions options_;
+  Metrics metrics_;
+  LiveRequests live_;
+  scheduler::StepLoop loop_;
+  WorkerPool workers_;
+};
+
+}  // namespace sluice::server

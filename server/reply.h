@@ -1,0 +1,54 @@
+// What comes back from the pipeline, for a protocol to translate.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/types.h"
+#include "scheduler/sampling_params.h"
+
+namespace sluice::server {
+
+using scheduler::Logprob;
+using scheduler::TokenScore;
+
+enum class FinishReason : std::uint8_t { kStop, kLength };
+
+// The entry of `stop` or `stop_token_ids` that ended a choice. An end-of-sequence token is neither.
+using StopReason = std::variant<std::monostate, std::string, TokenId>;
+
+// A stretch of one choice. Appending all of a choice's deltas gives the whole choice.
+struct Delta {
+  int index = 0;       // prompt * n + choice
+  bool first = false;  // comes with the first token, never before
+
+  // Valid UTF-8. It lags `tokens` while a character or a possible stop string is unfinished.
+  std::string text;
+  std::vector<TokenId> tokens;     // with the one that ended the choice
+  std::vector<TokenScore> scores;  // one per token, if `logprobs` was asked for
+
+  // In the first delta, if `prompt_logprobs` was asked for: every prompt token but the first.
+  std::vector<TokenScore> prompt_scores;
+
+  std::optional<FinishReason> finish_reason;  // in the last delta only
+  StopReason stop_reason;
+
+  void append(Delta later);
+};
+
+// A prompt counts once, however many choices it has.
+struct Usage {
+  std::int64_t prompt_tokens = 0;
+  std::int64_t cached_tokens = 0;  // prompt tokens that came from the prefix cache
+  std::int64_t completion_tokens = 0;
+
+  std::int64_t total_tokens() const { return prompt_tokens + completion_tokens; }
+};
+
+// Builds an unstreamed reply: `choices` grows to hold each whole choice at its index.
+void fold(std::vector<Delta>& choices, std::vector<Delta> deltas);
+
+}  // namespace sluice::server

@@ -1,0 +1,199 @@
+#include "server/scheduled_generation.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "server/choice_decoder.h"
+#include "server/inbox.h"
+
+namespace sluice::server {
+namespace {
+
+std::optional<RequestError> failure_of(const scheduler::Output& output) {
+  using enum scheduler::FinishReason;
+  switch (output.finish.value_or(kLength)) {
+    case kStopToken:
+    case kLength: break;
+    case kNonFinite:
+      return RequestError(Fault::kInternal, "", "the model's logits held a NaN or an infinity");
+    case kExecutorLost:
+      return RequestError(Fault::kInternal, "", "the engine failed; see the server's log");
+    case kCancelled:
+    case kAborted:
+      return RequestError(Fault::kUnavailable, "", "the server shut down before the reply ended");
+  }
+  return std::nullopt;
+}
+
+class ScheduledGeneration final : public Generation {
+ public:
+  ScheduledGeneration(PreparedRequest request, WakeCallback wake, scheduler::StepLoop& loop,
+                      const text::Tokenizer& tokenizer, Metrics& metrics)
+      : request_(std::move(request)),
+        metrics_(metrics),
+        stops_(request_.source.options.stop),
+        inbox_(std::make_shared<Inbox>(std::move(wake))) {
+    std::vector<scheduler::Request> sequences;
+    for (const PreparedPrompt& prompt : request_.prompts) {
+      usage_.prompt_tokens += std::ssize(prompt.tokens);
+      const ChoiceDecoder decoder(tokenizer, prompt.tokens, request_.source.options, stops_);
+      for (int choice = 0; choice < request_.source.options.n; ++choice) {
+        sequences.push_back(make_sequence(prompt, choice, choice_count()));
+        choices_.push_back({.prompt = &prompt, .decoder = decoder});
+      }
+    }
+    unfinished_ = choice_count();
+    handles_ = loop.submit(std::move(sequences));
+  }
+
+  ScheduledGeneration(const ScheduledGeneration&) = delete;
+  ScheduledGeneration& operator=(const ScheduledGeneration&) = delete;
+
+  ~ScheduledGeneration() override {
+    inbox_->silence();
+    end_unfinished(Metrics::Outcome::kAbort);
+    log::debug("request {}: {} prompt tokens ({} cached), {} generated", request_.source.id,
+               usage_.prompt_tokens, usage_.cached_tokens, usage_.completion_tokens);
+  }
+
+  std::vector<Delta> poll() override {
+    if (failure_) throw RequestError(*failure_);
+    std::vector<Inbox::Item> items = inbox_->take();
+    std::ranges::stable_sort(items, {}, &Inbox::Item::index);
+    std::vector<Delta> deltas;
+    for (auto& [index, output] : items) {
+      if (choices_[index].finished) continue;  // it ran on past a stop string
+      if (auto failure = failure_of(output)) fail(*failure);
+      if (deltas.empty() || deltas.back().index != index) deltas.push_back({.index = index});
+      advance(output, deltas.back());
+    }
+    return deltas;
+  }
+
+  std::vector<Delta> wait() override {
+    std::vector<Delta> deltas = poll();
+    while (deltas.empty() && !finished()) {
+      inbox_->wait_for_item();
+      deltas = poll();
+    }
+    return deltas;
+  }
+
+  bool finished() const override { return unfinished_ == 0 && !failure_; }
+  Usage usage() const override { return usage_; }
+  int choice_count() const override { return static_cast<int>(choices_.size()); }
+
+  std::span<const TokenId> prompt_tokens(int index) const override {
+    return choices_.at(index).prompt->tokens;
+  }
+
+ private:
+  struct Choice {
+    const PreparedPrompt* prompt;
+    ChoiceDecoder decoder;
+    std::optional<scheduler::Timeline> timeline;  // of its latest output
+    bool finished = false;
+  };
+
+  scheduler::Request make_sequence(const PreparedPrompt& prompt, int choice, int index) const {
+    scheduler::Request sequence;
+    sequence.prompt = prompt.tokens;
+    sequence.sampling = request_.sampling;
+    sequence.sampling.choice = choice;
+    sequence.max_tokens = prompt.max_tokens;
+    sequence.priority = static_cast<int>(request_.source.priority);
+    sequence.cache_salt = request_.source.cache_salt;
+    sequence.on_output = [inbox = inbox_, index](scheduler::Output output) {
+      inbox->put(index, std::move(output));
+    };
+    return sequence;
+  }
+
+  void advance(scheduler::Output& output, Delta& delta) {
+    Choice& choice = choices_[delta.index];
+    if (choice.timeline) {
+      metrics_.record_token_gap(output.timeline.latest - choice.timeline->latest);
+    } else {
+      begin(output, delta);
+    }
+    choice.timeline = output.timeline;
+
+    const int before = choice.decoder.generated_tokens();
+    choice.decoder.decode(output, delta);
+    const int added = choice.decoder.generated_tokens() - before;
+    usage_.completion_tokens += added;
+    metrics_.record_generated(added);
+
+    if (delta.finish_reason) {
+      const bool stopped = delta.finish_reason == FinishReason::kStop;
+      end(delta.index, stopped ? Metrics::Outcome::kStop : Metrics::Outcome::kLength);
+    }
+  }
+
+  void begin(scheduler::Output& output, Delta& delta) {
+    const PreparedPrompt& prompt = *choices_[delta.index].prompt;
+    delta.first = true;
+    delta.text = prompt.echo;
+    delta.prompt_scores = std::move(output.prompt_scores);
+    // A prompt's later choices reuse the first one's blocks, which is no saving to report.
+    if (delta.index % request_.source.options.n == 0) usage_.cached_tokens += output.cached_tokens;
+    metrics_.record_first_token(static_cast<int>(prompt.tokens.size()),
+                                output.timeline.latest - request_.source.arrival);
+  }
+
+  void end(int index, Metrics::Outcome outcome) {
+    Choice& choice = choices_[index];
+    choice.finished = true;
+    handles_[index].cancel();
+    const int generated = choice.decoder.generated_tokens();
+    metrics_.record_sequence({
+        .outcome = outcome,
+        .prompt_tokens = static_cast<int>(choice.prompt->tokens.size()),
+        .generated_tokens = generated,
+        .arrival = request_.source.arrival,
+        .timeline = choice.timeline.value_or(scheduler::Timeline{}),
+    });
+    longest_choice_ = std::max(longest_choice_, generated);
+    if (--unfinished_ == 0) metrics_.record_request(longest_choice_);
+  }
+
+  void end_unfinished(Metrics::Outcome outcome) {
+    for (int index = 0; index < std::ssize(choices_); ++index) {
+      if (!choices_[index].finished) end(index, outcome);
+    }
+  }
+
+  [[noreturn]] void fail(const RequestError& error) {
+    failure_ = error;
+    const bool internal = error.fault() == Fault::kInternal;
+    if (internal) log::error("request {}: {}", request_.source.id, error.what());
+    end_unfinished(internal ? Metrics::Outcome::kError : Metrics::Outcome::kAbort);
+    throw RequestError(error);
+  }
+
+  PreparedRequest request_;
+  Metrics& metrics_;
+  StopStrings stops_;
+  std::shared_ptr<Inbox> inbox_;
+  std::vector<Choice> choices_;
+  std::vector<scheduler::RequestHandle> handles_;  // parallel to choices_
+  int unfinished_ = 0;
+  int longest_choice_ = 0;
+  Usage usage_;
+  std::optional<RequestError> failure_;
+};
+
+}  // namespace
+
+std::unique_ptr<Generation> schedule_generation(PreparedRequest request, WakeCallback wake,
+                                                scheduler::StepLoop& loop,
+                                                const text::Tokenizer& tokenizer,
+                                                Metrics& metrics) {
+  return std::make_unique<ScheduledGeneration>(std::move(request), std::move(wake), loop, tokenizer,
+                                               metrics);
+}
+
+}  // namespace sluice::server

@@ -1,0 +1,29 @@
+// Everything in a model folder but the weights. It needs no engine, so the two can load at once.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "server/chat/chat_template.h"
+#include "server/generation_config.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace sluice::server {
+
+struct TextModelOptions {
+  std::filesystem::path model_dir;
+  std::string chat_template;  // --chat-template: a file, a template's text, or empty
+  // False is --generation-config vllm: only the end tokens are taken from the model.
+  bool model_sampling_defaults = true;
+};
+
+struct TextModel {
+  text::Tokenizer tokenizer;
+  ChatTemplate chat_template;
+  GenerationConfig generation;
+};
+
+// Throws Error, naming the file at fault.
+TextModel load_text_model(const TextModelOptions& options);
+
+}  // namespace sluice::server
