@@ -14,9 +14,8 @@ PrefixCache::Path::~Path() { cache_.release(nodes_.back()); }
 void PrefixCache::Path::extend(std::span<const TokenId> tokens) {
   if (!cache_.enabled_) return;
   const std::size_t block_size = cache_.block_size_;
-  for (tokens = tokens.subspan(size() * block_size); tokens.size() >= block_size;
-       tokens = tokens.subspan(block_size)) {
-    const auto edge = tokens.first(block_size);
+  while ((size() + 1) * block_size <= tokens.size()) {
+    const auto edge = tokens.subspan(size() * block_size, block_size);
     Node* parent = nodes_.back();
     nodes_.push_back(cache_.acquire({parent, {edge.begin(), edge.end()}}));
     cache_.release(parent);

@@ -31,7 +31,7 @@ class PrefixCache {
 
     int size() const { return static_cast<int>(nodes_.size()) - 1; }
 
-    // Catches up with `tokens`, which may only have grown. Stays empty if caching is off.
+    // Grows to cover `tokens`, a prefix of the sequence. Stays empty if caching is off.
     void extend(std::span<const TokenId> tokens);
 
     // Whether both paths reach block `index`, and agree up to its end.

@@ -47,7 +47,7 @@ bool Sequence::could_follow(const Sequence& leader, int prefix) const {
 }
 
 void Sequence::attach_prefix(int prefix) {
-  cache_.attach_prefix(prefix);
+  cache_.attach_prefix(tokens_, prefix);
   computed_ = scheduled_ = prefix;
 }
 

@@ -22,12 +22,13 @@ int SequenceCache::first_block_read(int group, int position) const {
 }
 
 int SequenceCache::find_prefix(std::span<const TokenId> tokens, int limit) {
-  path_.extend(tokens);
   // A miss does not end the search, because a window leaves it behind further on.
   std::vector<int> last_miss(tables_.size(), -1);
   int longest = 0;
-  for (int index = 0; index < limit / capacity_.block_size && path_.was_computed(index); ++index) {
+  for (int index = 0; index < limit / capacity_.block_size; ++index) {
     const int length = (index + 1) * capacity_.block_size;
+    path_.extend(tokens.first(length));  // only as needed, so that a long queue costs no nodes
+    if (!path_.was_computed(index)) break;
     bool usable = true;
     for (int group = 0; group < group_count(); ++group) {
       if (path_.find(index, group) == kNoBlock) last_miss[group] = index;
@@ -38,7 +39,8 @@ int SequenceCache::find_prefix(std::span<const TokenId> tokens, int limit) {
   return longest;
 }
 
-void SequenceCache::attach_prefix(int length) {
+void SequenceCache::attach_prefix(std::span<const TokenId> tokens, int length) {
+  path_.extend(tokens);
   published_ = length / capacity_.block_size;
   for (int group = 0; group < group_count(); ++group) {
     Table& table = tables_[group];

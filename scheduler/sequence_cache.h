@@ -22,7 +22,7 @@ class SequenceCache {
   int find_prefix(std::span<const TokenId> tokens, int limit);
 
   // Starts the empty tables from a prefix just found.
-  void attach_prefix(int length);
+  void attach_prefix(std::span<const TokenId> tokens, int length);
 
   // Whether this sequence is yet to compute a block that lengthens `other`'s prefix within `limit`.
   bool will_extend(const SequenceCache& other, int prefix, int limit) const;
