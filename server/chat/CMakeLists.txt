@@ -1,0 +1,1 @@
+sluice_library(chat PUBLIC sluice_base sluice_text)

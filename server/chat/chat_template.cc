@@ -1,0 +1,178 @@
+#include "server/chat/chat_template.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "server/chat/dialect.h"
+#include "server/chat/probe.h"
+#include "server/chat/template_files.h"
+#include "text/jinja/json.h"
+#include "text/jinja/template.h"
+#include "text/jinja/unicode.h"
+
+namespace sluice::server {
+namespace {
+
+namespace jinja = text::jinja;
+using jinja::Dict;
+using jinja::Text;
+using jinja::Value;
+
+// Added to the final message to find its end in the prompt. Whether the space survives tells
+// whether the template trims. The spelling is transformers'.
+constexpr std::string_view kContinueTag = "CONTINUE_FINAL_MESSAGE_TAG ";
+
+jinja::Template compile(const std::string& source, const std::string& origin) {
+  try {
+    return jinja::Template(source);
+  } catch (const jinja::TemplateError& error) {
+    std::string problem = error.what();
+    std::ranges::replace(problem, '\n', ' ');
+    throw Error("{}: {}", origin, problem);
+  }
+}
+
+Dict base_variables(const SpecialTokens& special_tokens) {
+  Dict variables;
+  for (const auto& [name, spelling] : special_tokens) variables.set(name, Value::string(spelling));
+  variables.set("tools", Value::none());
+  variables.set("documents", Value::none());
+  return variables;
+}
+
+// Undefined if the field is absent or null.
+Value parse_field(const std::string& json, const char* field, Value::Kind kind) {
+  if (json.empty()) return {};
+  try {
+    Value value = jinja::parse_json(json, jinja::Origin::kClient);
+    if (value.is_none()) return {};
+    if (value.kind() != kind) {
+      value.fail_expecting(kind == Value::Kind::kDict ? "a JSON object" : "a JSON array");
+    }
+    return value;
+  } catch (const jinja::TemplateError& error) {
+    throw RequestError(Fault::kInvalid, field, "{}: {}", field, error.what());
+  }
+}
+
+void add_kwargs(Dict& variables, const std::string& json, const SpecialTokens& special_tokens) {
+  constexpr std::array<std::string_view, 7> kReserved{
+      "messages",  "tools",    "add_generation_prompt", "continue_final_message", "chat_template",
+      "bos_token", "eos_token"};
+  const Value parsed = parse_field(json, "chat_template_kwargs", Value::Kind::kDict);
+  if (parsed.is_undefined()) return;
+  const Dict& kwargs = parsed.as_dict();
+  for (std::size_t i = 0; i < kwargs.size(); ++i) {
+    const std::string_view name = kwargs.key(i).as_bytes();
+    if (std::ranges::find(kReserved, name) != kReserved.end() || special_tokens.contains(name)) {
+      throw RequestError(Fault::kInvalid, "chat_template_kwargs",
+                         "chat_template_kwargs may not set '{}', which the server sets; remove it",
+                         name);
+    }
+    variables.set(kwargs.key(i), kwargs.value(i));
+  }
+}
+
+void validate(const Conversation& conversation) {
+  if (conversation.messages.empty()) {
+    throw RequestError(Fault::kInvalid, "messages", "messages must hold at least one message");
+  }
+  if (conversation.continue_final_message && conversation.add_generation_prompt) {
+    throw RequestError(Fault::kInvalid, "continue_final_message",
+                       "continue_final_message needs add_generation_prompt to be false");
+  }
+}
+
+// Cuts off whatever the template wrote after the final message.
+Text cut_at_tag(const Text& prompt, const Message& final_message) {
+  constexpr std::size_t kNotFound = std::string_view::npos;
+  const std::size_t tag = prompt.view().rfind(kContinueTag.substr(0, kContinueTag.size() - 1));
+  const bool intact =
+      final_message.parts.empty() ||
+      jinja::find_bytes(prompt.view(),
+                        strip(Text(final_message.parts.back()), jinja::Side::kBoth).view()) !=
+          kNotFound;
+  if (tag == kNotFound || !intact) {
+    throw RequestError(Fault::kInvalid, "continue_final_message",
+                       "the final message cannot be continued, because this model's chat template "
+                       "drops or rewrites its text");
+  }
+  Text head = prompt.slice(0, tag);
+  if (prompt.view().substr(tag).starts_with(kContinueTag)) return head;
+  return strip(head, jinja::Side::kRight);
+}
+
+}  // namespace
+
+struct ChatTemplate::Compiled {
+  Compiled(const std::string& source, const std::string& origin, const SpecialTokens& tokens)
+      : program(compile(source, origin)),
+        variables(base_variables(tokens)),
+        dialect(probe_dialect(program, source, variables)) {}
+
+  Text render(const Dict& all_variables) const {
+    try {
+      return program.render(all_variables);
+    } catch (const jinja::RaisedError& error) {
+      throw RequestError(Fault::kInvalid, "messages", "{}", error.what());
+    } catch (const jinja::TemplateError& error) {
+      throw RequestError(Fault::kInvalid, "messages",
+                         "this model's chat template cannot render these messages: {}",
+                         error.what());
+    }
+  }
+
+  jinja::Template program;
+  Dict variables;
+  Dialect dialect;
+};
+
+ChatTemplate::ChatTemplate(std::string source, SpecialTokens special_tokens,
+                           const std::string& origin)
+    : source_(std::move(source)),
+      special_tokens_(std::move(special_tokens)),
+      plain_(std::make_shared<Compiled>(source_, origin, special_tokens_)) {}
+
+ChatTemplate ChatTemplate::load(const std::filesystem::path& folder,
+                                const std::string& replacement) {
+  const auto [plain, with_tools, special_tokens] = read_template_files(folder, replacement);
+  ChatTemplate loaded;
+  if (plain) loaded = ChatTemplate(plain->text, special_tokens, plain->origin);
+  loaded.special_tokens_ = special_tokens;
+  if (with_tools) {
+    loaded.with_tools_ =
+        std::make_shared<Compiled>(with_tools->text, with_tools->origin, special_tokens);
+  }
+  return loaded;
+}
+
+ChatPrompt ChatTemplate::render(const Conversation& conversation) const {
+  if (empty()) {
+    throw RequestError(Fault::kInvalid, "messages",
+                       "this model has no chat template; send a plain prompt instead, or start "
+                       "the server with --chat-template");
+  }
+  validate(conversation);
+  const Value tools = parse_field(conversation.tools, "tools", Value::Kind::kList);
+  const Compiled& compiled = tools.truthy() && with_tools_ != nullptr ? *with_tools_ : *plain_;
+  const bool continuing = conversation.continue_final_message;
+
+  Dict variables = compiled.variables;
+  add_kwargs(variables, conversation.chat_template_kwargs, special_tokens_);
+  if (tools.truthy()) variables.set("tools", tools);
+  variables.set("add_generation_prompt", Value::boolean(conversation.add_generation_prompt));
+  variables.set("messages",
+                normalize(conversation.messages, compiled.dialect, continuing ? kContinueTag : ""));
+
+  Text prompt = compiled.render(variables);
+  if (continuing) prompt = cut_at_tag(prompt, conversation.messages.back());
+  return {.text = std::string(prompt.view()), .client_spans = prompt.client_spans()};
+}
+
+std::string ChatTemplate::special_token(std::string_view name) const {
+  const auto token = special_tokens_.find(name);
+  return token == special_tokens_.end() ? std::string() : token->second;
+}
+
+}  // namespace sluice::server
