@@ -1,0 +1,1 @@
+sluice_library(grpc PUBLIC sluice_server PRIVATE sluice_proto)

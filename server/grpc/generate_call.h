@@ -1,0 +1,139 @@
+// The life of a Generate or GenerateStream call. It is a header so that gRPC's, which are slow to
+// compile, are read for one file only.
+#pragma once
+
+#include <grpcpp/server_context.h>
+#include <grpcpp/support/server_callback.h>
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "server/grpc/status.h"
+#include "server/grpc/translate.h"
+#include "server/pipeline.h"
+#include "server/worker_pool.h"
+
+namespace sluice::server {
+
+// A call is tokenized and queued on one of the pipeline's workers. From then on everything that
+// happens to it is a task on `pump`, a single thread shared by all calls, so it needs no lock.
+template <class Reactor>
+class GenerateCall : public Reactor, public std::enable_shared_from_this<GenerateCall<Reactor>> {
+ public:
+  // gRPC keeps `context` and `message` until the call is finished, which is not before it started.
+  Reactor* start(Pipeline& pipeline, const std::shared_ptr<WorkerPool>& pump,
+                 const grpc::CallbackServerContext& context, const v1::GenerateRequest& message) {
+    self_ = this->shared_from_this();
+    pump_ = pump.get();
+    // The task owns the pump too, since the server may be gone before its last post() returns.
+    pipeline.workers().post([this, pump, &pipeline, &context, &message] {
+      status_ = context.IsCancelled() ? grpc::Status::CANCELLED
+                                      : status_of([&] { enqueue(pipeline, message); });
+      signal(&GenerateCall::started_);
+    });
+    return this;
+  }
+
+  void OnCancel() override { signal(&GenerateCall::cancelled_); }
+  void OnDone() override { self_.reset(); }
+
+ protected:
+  // Passes on what is new, if anything. It may throw until it has called Finish.
+  virtual void send(std::vector<Delta> deltas) = 0;
+
+  bool is_last() const { return generation_->finished(); }
+
+  v1::GenerateResponse encode(const std::vector<Delta>& deltas) {
+    return encoder_->encode(deltas, *generation_);
+  }
+
+  void write_began() { writable_ = false; }
+  void write_ended(bool ok) {
+    if (!ok) signal(&GenerateCall::cancelled_);
+    signal(&GenerateCall::writable_);
+  }
+
+ private:
+  void enqueue(Pipeline& pipeline, const v1::GenerateRequest& message) {
+    GenerationRequest request = to_generation_request(message);
+    request.arrival = arrival_;
+    encoder_.emplace(pipeline, request.id, message.return_prompt_token_ids());
+    generation_ = pipeline.start(std::move(request), [this] { signal(nullptr); });
+  }
+
+  // From any thread: sets `flag`, if there is one, and moves the call on.
+  void signal(bool GenerateCall::* flag) {
+    pump_->post([self = this->shared_from_this(), flag] {
+      if (flag != nullptr) self.get()->*flag = true;
+      self->advance();
+    });
+  }
+
+  void advance() {
+    if (!started_ || finished_) return;
+    if (cancelled_) {
+      status_ = grpc::Status::CANCELLED;
+      generation_.reset();
+    }
+    if (!writable_) return;
+    if (status_.ok()) status_ = status_of([this] { send(generation_->poll()); });
+
+    finished_ = !status_.ok() || is_last();
+    if (finished_) generation_.reset();
+    if (!status_.ok()) this->Finish(status_);
+  }
+
+  std::shared_ptr<GenerateCall> self_;  // until gRPC is done with it
+  WorkerPool* pump_ = nullptr;
+  std::chrono::steady_clock::time_point arrival_ = std::chrono::steady_clock::now();
+
+  // The worker's until started_.
+  grpc::Status status_;
+  std::optional<ResponseEncoder> encoder_;
+  std::unique_ptr<Generation> generation_;
+
+  bool started_ = false;
+  bool cancelled_ = false;
+  bool writable_ = true;  // a slow reader is not polled, so its tokens wait in the Generation
+  bool finished_ = false;
+};
+
+class UnaryCall final : public GenerateCall<grpc::ServerUnaryReactor> {
+ public:
+  explicit UnaryCall(v1::GenerateResponse& response) : response_(response) {}
+
+ private:
+  void send(std::vector<Delta> deltas) override {
+    fold(choices_, std::move(deltas));
+    if (!is_last()) return;
+    response_ = encode(choices_);
+    Finish(grpc::Status::OK);
+  }
+
+  v1::GenerateResponse& response_;
+  std::vector<Delta> choices_;
+};
+
+class StreamCall final : public GenerateCall<grpc::ServerWriteReactor<v1::GenerateResponse>> {
+ public:
+  void OnWriteDone(bool ok) override { write_ended(ok); }
+
+ private:
+  void send(std::vector<Delta> deltas) override {
+    if (deltas.empty()) return;
+    response_ = encode(deltas);
+    if (is_last()) {
+      StartWriteAndFinish(&response_, {}, grpc::Status::OK);
+    } else {
+      write_began();
+      StartWrite(&response_);
+    }
+  }
+
+  v1::GenerateResponse response_;  // gRPC reads it until the write is done
+};
+
+}  // namespace sluice::server
