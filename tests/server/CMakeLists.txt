@@ -1,0 +1,1 @@
+sluice_test(server LINK sluice_server)
