@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "cli/bench/bench.h"
+#include "cli/chat.h"
+#include "cli/serve.h"
+
+namespace sluice::cli {
+
+// The answer to --help or --version.
+struct Printout {
+  std::string text;
+};
+
+int run(const Printout& printout);
+
+// Each alternative has a run(), which returns the exit status or throws Error.
+using Command = std::variant<Printout, ServeOptions, ChatOptions, bench::Options>;
+
+// `arguments` leaves out the program's name. Reads the file that --config names.
+// Throws an Error that names the flag at fault.
+Command parse_command_line(std::vector<std::string> arguments);
+
+}  // namespace sluice::cli

@@ -1,0 +1,35 @@
+// What `serve` and `chat` share: the flags that say which model to load and how, and the loading.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "base/log.h"
+#include "cli/flags/flag.h"
+#include "engine/checkpoint/hub/resolve.h"
+#include "engine/load.h"
+#include "server/text_model.h"
+
+namespace sluice::cli {
+
+struct ModelOptions {
+  std::string model;      // a Hugging Face id or a folder
+  std::string tokenizer;  // the same; empty for the model's own
+  std::string chat_template;
+  std::string generation_config = "auto";  // or "vllm", or a folder
+  engine::hub::ResolveOptions hub;
+  engine::EngineOptions engine;  // but for model_dir
+};
+
+struct LoadedModel {
+  std::unique_ptr<scheduler::Executor> executor;
+  server::TextModel text;
+};
+
+Flags model_flags(ModelOptions& options);
+Flag log_level_flag(log::Level& level);
+
+// Downloads what is missing, then loads the weights and the tokenizer at once. Throws Error.
+LoadedModel load_model(const ModelOptions& options);
+
+}  // namespace sluice::cli

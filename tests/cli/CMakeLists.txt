@@ -1,0 +1,1 @@
+sluice_test(cli LINK sluice_commands)

@@ -1,0 +1,149 @@
+#include "cli/command_line.h"
+
+#include <sstream>
+
+#include "tests/support/catch.h"
+#include "tests/support/temp_dir.h"
+
+namespace sluice::cli {
+namespace {
+
+using Names = std::vector<std::string>;
+
+Command parse(const std::string& line) {
+  std::istringstream words(line);
+  return parse_command_line({std::istream_iterator<std::string>(words), {}});
+}
+
+ServeOptions serve(const std::string& flags) {
+  return std::get<ServeOptions>(parse("serve " + flags));
+}
+
+ServeOptions serve_with_config(std::string_view yaml, const std::string& flags = "") {
+  const test::TempDir dir;
+  return serve("--config " + dir.write("c.yaml", yaml).string() + " " + flags);
+}
+
+TEST_CASE("numbers take vLLM's suffixes") {
+  const auto read = [](std::string_view text) { return parse_integer(text, 0, kMaxInt64); };
+  CHECK(read("0") == 0);
+  CHECK(read("32k") == 32'000);
+  CHECK(read("32K") == 32'768);
+  CHECK(read("25.6k") == 25'600);
+  CHECK(read("4g") == 4'000'000'000);
+  CHECK(read("4G") == std::int64_t{4} << 30);
+  CHECK(read("2T") == std::int64_t{2} << 40);
+  CHECK(read("9223372036854775807") == kMaxInt64);
+  for (const char* bad : {"", "k", "1.5", "1.5G", "4GB", "1e3", "-1", "-1k", "nank", "1.2.3k", " 1",
+                          "0x10", "9223372036854775808", "99999999T"}) {
+    CAPTURE(bad);
+    CHECK_THROWS_AS(read(bad), Error);
+  }
+}
+
+TEST_CASE("serve reads a command line written for vLLM") {
+  const ServeOptions options = serve(
+      "org/model --served-model-name a b --port=81 --max_model_len 32k --max-num-seqs 3 -tp 1 "
+      "--kv_cache_memory_bytes=2G --no-enable-prefix-caching --trust-remote-code --dtype auto "
+      "--load-format dummy --shutdown-timeout 1.5 --host ::1 --max-num-seqs 4");
+  CHECK(options.model.model == "org/model");
+  CHECK(options.pipeline.model_names == Names{"a", "b"});
+  CHECK(options.http.host == "::1");
+  CHECK(options.http.port == 81);
+  CHECK(options.model.engine.max_model_len == 32'000);
+  CHECK(options.model.engine.max_num_seqs == 4);
+  CHECK(options.model.engine.kv_cache_memory_bytes == std::int64_t{2} << 30);
+  CHECK(options.model.engine.dummy_weights);
+  CHECK_FALSE(options.pipeline.step_loop.prefix_caching);
+  CHECK(options.shutdown_timeout.count() == 1500);
+
+  CHECK(serve("--model a_b").model.model == "a_b");
+  CHECK(serve("--enable-prefix-caching --port 1 a_b").model.model == "a_b");
+  CHECK(serve("m --revision=a_b").model.hub.revision == "a_b");
+  CHECK_FALSE(serve("m --max-model-len -1").model.engine.max_model_len);
+  CHECK_FALSE(serve("m --grpc-port off").grpc);
+}
+
+TEST_CASE("a bad flag is refused by name") {
+  const auto [line, message] = GENERATE(table<std::string, std::string>({
+      {"", "no command"},
+      {"sreve m", "'sreve' is not a command"},
+      {"serve m --port 65536", "--port must be at most 65535, not '65536'"},
+      {"serve m --port", "--port"},
+      {"serve m --threads 0", "--threads must be at least 1"},
+      {"serve m --max-model-len 4G", "--max-model-len must be at most"},
+      {"serve m --shutdown-timeout nan", "--shutdown-timeout must be a number"},
+      {"serve m --load-format pt", "--load-format must be auto or safetensors or dummy, not 'pt'"},
+      {"serve m --prot 1", "--prot is unknown; did you mean port?"},
+      {"serve m --api-key secret", "--api-key is not supported"},
+      {"serve m -tp 2", "--tensor-parallel-size 2 is not supported"},
+      {"serve m -pp=2", "--pipeline-parallel-size 2 is not supported"},
+      {"serve m -q awq", "--quantization is not supported"},
+      {"serve m --speculative-config.method ngram", "--speculative-config.method is not supported"},
+      {"serve m --no-enable-chunked-prefill", "--no-enable-chunked-prefill is not supported"},
+      {"serve m other", "other"},
+      {"chat m --temperature 3", "--temperature must be a number from 0 to 2"},
+      {"bench u --endpoint embeddings", "--endpoint must be completions or chat"},
+  }));
+  CAPTURE(line);
+  CHECK_THROWS_WITH(parse(line), ContainsSubstring(message));
+}
+
+TEST_CASE("help lists the flags but for the hidden ones") {
+  const std::string help = std::get<Printout>(parse("serve --help")).text;
+  CHECK_THAT(help, ContainsSubstring("--max-model-len") && ContainsSubstring("--config"));
+  CHECK_THAT(help, !ContainsSubstring("tensor-parallel-size"));
+}
+
+TEST_CASE("the example config loads") {
+  const ServeOptions options = serve("--config configs/example.yaml");
+  CHECK(options.model.model == "HuggingFaceTB/SmolLM2-135M-Instruct");
+  CHECK(options.pipeline.model_names == Names{"smollm2", "default"});
+  CHECK(options.model.engine.max_model_len == 4096);
+  CHECK_FALSE(options.grpc);
+}
+
+TEST_CASE("flags win over the config") {
+  const std::string yaml =
+      "model: a\nport: 1\nhost: h\nserved_model_name: [x, y]\nno-enable-prefix-caching: Yes\n";
+  CHECK_FALSE(serve_with_config(yaml).pipeline.step_loop.prefix_caching);
+
+  const ServeOptions options =
+      serve_with_config(yaml, "b --port 2 --enable-prefix-caching --served-model-name z");
+  CHECK(options.model.model == "b");
+  CHECK(options.http.port == 2);
+  CHECK(options.http.host == "h");
+  CHECK(options.pipeline.model_names == Names{"z"});
+  CHECK(options.pipeline.step_loop.prefix_caching);
+}
+
+TEST_CASE("a config may be saved in any usual way") {
+  CHECK(serve_with_config("\xEF\xBB\xBFport: 7\r\nhost: 'h'\r\n").http.port == 7);
+  CHECK(serve_with_config("---\nport: \"7\" # why\n---\n").http.port == 7);
+  CHECK(serve_with_config(R"({"port": 7})").http.port == 7);
+  CHECK(serve_with_config("# nothing\n").http.port == 8000);
+}
+
+TEST_CASE("a bad config is refused by file, line and key") {
+  const auto [yaml, message] = GENERATE(table<std::string, std::string>({
+      {"host: h\nprot: 1", "c.yaml:2: prot is unknown; did you mean port?"},
+      {"\n\nport: eighty", "c.yaml:3: port must be a whole number"},
+      {"port: [1, 2]", "c.yaml:1: port takes one value"},
+      {"port:\nhost: h", "c.yaml:1: port needs a value"},
+      {"max_num_seqs: 1\nmax-num-seqs: 2", "c.yaml:2: max-num-seqs is set twice"},
+      {"enable-prefix-caching: maybe", "c.yaml:1: enable-prefix-caching must be true or false"},
+      {"served-model-name: [[a]]", "c.yaml:1: served-model-name must list plain values"},
+      {"speculative-config: {method: ngram}", "c.yaml:1: speculative-config is not supported"},
+      {"config: other.yaml", "c.yaml:1: config is unknown"},
+      {"version: 2", "c.yaml:1: version must be 1"},
+      {"port: 1\n---\nport: 2", "c.yaml:3: a second document"},
+      {"- port", "c.yaml:1: expected lines of the form"},
+      {"host: h\nport: [1", "not valid YAML"},
+      {std::string(100'000, '['), "not valid YAML"},
+  }));
+  CAPTURE(message);
+  CHECK_THROWS_WITH(serve_with_config(yaml), ContainsSubstring(message));
+}
+
+}  // namespace
+}  // namespace sluice::cli
