@@ -111,7 +111,7 @@ class SegmentAttention {
       const std::uint16_t* next_keys[kTileCols];
       SLUICE_UNROLL
       for (int c = 0; c < kTileCols; ++c) {
-        keys[c] = block_at(position + c * kWidth) + c * kWidth % kBlockTokens;
+        keys[c] = block_at(position + c * kWidth) + (position + c * kWidth) % kBlockTokens;
         next_keys[c] = block_at(position + kStep + c * kWidth);
       }
       Tile<Rows, kTileCols> tile;
