@@ -11,6 +11,7 @@ option(SLUICE_TESTS "Define the test targets" ON)
 set(SLUICE_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 
 include(cmake/toolchain.cmake)
+include(cmake/cuda.cmake)
 include(cmake/targets.cmake)
 find_package(PkgConfig REQUIRED)
 

@@ -15,9 +15,10 @@ endif()
 add_link_options(LINKER:--as-needed)
 
 # Exactness: the compiler may not fuse a multiply and an add unless the source asks for it.
-add_compile_options(-ffp-contract=off)
-add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
-add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
+set(SLUICE_HOST_FLAGS -ffp-contract=off)
+list(APPEND SLUICE_HOST_FLAGS -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+list(APPEND SLUICE_HOST_FLAGS -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${SLUICE_HOST_FLAGS}>")
 
 if(SLUICE_SANITIZE)
   add_compile_options(-fsanitize=${SLUICE_SANITIZE} -fno-sanitize-recover=all -g1)

@@ -44,19 +44,25 @@ Buffer allocate_on_huge_pages(std::size_t bytes) {
 
 std::int64_t HostDevice::free_memory() const { return available_memory(); }
 
+Profile HostDevice::profile() const {
+  return {.logit_rows = 24, .largest_budget = 2048, .sequences = 256, .always_exact = true};
+}
+
+std::int64_t HostDevice::reserved_bytes(const Workload& workload) const {
+  return std::int64_t{sizeof(float)} * workload.rows * workload.linear_inputs;
+}
+
 Buffer HostDevice::allocate(std::size_t bytes) {
   if (bytes == 0) return {};
   return bytes < kHugePage ? allocate_on_heap(bytes) : allocate_on_huge_pages(bytes);
 }
 
-Buffer HostDevice::upload(std::span<const float> values) {
-  Buffer buffer = allocate(values.size_bytes());
-  std::ranges::copy(values, buffer.data<float>());
-  return buffer;
+void HostDevice::write(void* to, std::span<const std::byte> bytes) {
+  std::ranges::copy(bytes, static_cast<std::byte*>(to));
 }
 
-void HostDevice::download(const float* values, std::span<float> out) {
-  std::copy_n(values, out.size(), out.begin());
+void HostDevice::read(const void* from, std::span<std::byte> out) {
+  std::copy_n(static_cast<const std::byte*>(from), out.size(), out.begin());
 }
 
 }  // namespace sluice::kernels

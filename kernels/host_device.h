@@ -8,11 +8,20 @@ namespace sluice::kernels {
 class HostDevice : public Device {
  public:
   std::int64_t free_memory() const override;
+  Profile profile() const override;
+  DType activation_type(DType /*weights*/) const override { return DType::kF32; }
+  // One f32 copy of a product's input.
+  std::int64_t reserved_bytes(const Workload& workload) const override;
 
   // Zeroed and aligned to a cache line. Large buffers take up memory only as they are touched.
   Buffer allocate(std::size_t bytes) override;
-  Buffer upload(std::span<const float> values) override;
-  void download(const float* values, std::span<float> out) override;
+  void write(void* to, std::span<const std::byte> bytes) override;
+  void read(const void* from, std::span<std::byte> out) override;
+
+  // Operations are exact, and complete when run() returns.
+  void begin(StepKind /*kind*/) override {}
+  void finish() override {}
+  std::uint64_t heartbeat() const override { return 0; }
 };
 
 }  // namespace sluice::kernels

@@ -1,5 +1,6 @@
 // The operations that models are made of. Pointers and Matrix refer to device memory, and spans to
-// host memory. A row of any result depends on nothing but its own sequence, bit for bit.
+// host memory. In an exact step, a row of any result depends on nothing but its own sequence, bit
+// for bit. Any operation may have no rows.
 #pragma once
 
 #include <cstddef>
@@ -12,14 +13,23 @@
 
 namespace sluice::kernels {
 
-// Activations: dense, with one row per token.
+// Activations: dense, with one row per token. They are f32, except that those marked "narrow" below
+// have the type that Device::activation_type() names.
 struct Matrix {
-  float* data = nullptr;
+  void* data = nullptr;
   int rows = 0;
   int cols = 0;
+  DType type = DType::kF32;
 
-  float* row(int index) const { return data + static_cast<std::ptrdiff_t>(index) * cols; }
-  Matrix slice(int first, int count) const { return {row(first), count, cols}; }
+  std::size_t row_bytes() const { return cols * size_of(type); }
+  // `T` must have the size of `type`.
+  template <class T = float>
+  T* row(int index) const {
+    return static_cast<T*>(data) + static_cast<std::ptrdiff_t>(index) * cols;
+  }
+  Matrix slice(int first, int count) const {
+    return {static_cast<std::byte*>(data) + first * row_bytes(), count, cols, type};
+  }
 };
 
 // out[i] = table[ids[i]]
@@ -30,7 +40,7 @@ struct Embed {
   bool accumulate = false;  // add to `out`
 };
 
-// out[i] = in[rows[i]]. The two may not overlap.
+// out[i] = in[rows[i]]. The two have one type, f32 or narrow, and may not overlap.
 struct Gather {
   Matrix in;
   std::span<const std::int32_t> rows;
@@ -50,12 +60,12 @@ enum class Activation : std::uint8_t { kNone, kSilu, kGeluTanh };
 // y = norm(in) * weight^T + bias. The result is activation(y), or for a gated weight,
 // activation(first half of y) * second half.
 struct Linear {
-  Matrix in;
+  Matrix in;  // f32, or without a norm, narrow; what is multiplied is rounded to the narrow type
   std::optional<Norm> norm;
   const Weight* weight = nullptr;
   Activation activation = Activation::kNone;
-  Matrix out;
-  bool accumulate = false;  // add to `out`, as a residual connection does
+  Matrix out;               // f32 or narrow
+  bool accumulate = false;  // add to an f32 `out`, as a residual connection does
 };
 
 // out[i] = scale * (cos a, sin a), where a = positions[i] * frequencies, rounded to float.
@@ -79,7 +89,8 @@ struct Heads {
   int qkv_width() const { return (query + 2 * kv) * size; }
 };
 
-// One layer's keys and values, as f16. Block b takes Device::kv_block_bytes() at b * stride.
+// One layer's keys and values, in the narrow type if that has 16 bits and otherwise as f16. Block b
+// takes Device::kv_block_bytes() at b * stride. Slots that were never written may hold anything.
 struct KvPages {
   std::byte* data = nullptr;
   std::size_t stride = 0;
@@ -96,16 +107,16 @@ struct SequenceRows {
 // Norms and rotates each head of q and k, appends k and v to the cache, and then attends, causally,
 // to what the cache holds.
 struct Attention {
-  Matrix qkv;  // query heads, key heads, value heads; overwritten
+  Matrix qkv;  // narrow: query heads, key heads, value heads; overwritten
   Heads heads;
   std::optional<Norm> query_norm;
   std::optional<Norm> key_norm;
-  std::optional<Matrix> rotations;  // turn element i of a head with element i + size / 2
-  std::span<const SequenceRows> sequences;
+  std::optional<Matrix> rotations;          // turn element i of a head with element i + size / 2
+  std::span<const SequenceRows> sequences;  // in order of row; unchanged until the step finishes
   KvPages cache;
   int window = 0;  // positions seen, a token's own included; 0 sees all
   float scale = 1;
-  Matrix out;
+  Matrix out;  // narrow
 };
 
 // Changes one logit: adds `bias`, moves it towards -infinity by the factor `repetition`, and
@@ -145,6 +156,7 @@ struct Choice {
   bool finite = true;  // if not, a logit was NaN or infinite and nothing else is set
 };
 
+// `out` and the rules' `top` are written by the time that Device::finish() returns.
 struct Choose {
   Matrix logits;
   std::span<const ChoiceRule> rules;

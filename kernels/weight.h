@@ -30,6 +30,9 @@ struct WeightSource {
   std::span<const float> bias;  // one per row, or empty
 };
 
+// Reads `source`, which must outlive the result, as another type.
+WeightSource converted(const WeightSource& source, DType type);
+
 // A weight in the private layout of the device that loaded it.
 struct Weight {
   WeightShape shape;

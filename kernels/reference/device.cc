@@ -14,9 +14,38 @@ namespace {
 
 using Vector = std::vector<double>;
 
-Vector normed(const float* values, int count, const std::optional<Norm>& norm) {
-  Vector x(values, values + count);
+Vector widened(DType type, const void* values, int first, int count) {
+  std::vector<float> floats(count);
+  const std::size_t size = size_of(type);
+  decode(type, {static_cast<const std::byte*>(values) + first * size, count * size}, floats);
+  return {floats.begin(), floats.end()};
+}
+
+void store(DType type, const Vector& x, void* values, int first) {
+  const std::vector<float> floats(x.begin(), x.end());
+  const std::size_t size = size_of(type);
+  encode(type, floats, {static_cast<std::byte*>(values) + first * size, x.size() * size});
+}
+
+Vector load_row(const Matrix& matrix, int row) {
+  return widened(matrix.type, matrix.slice(row, 1).data, 0, matrix.cols);
+}
+
+void store_row(const Vector& x, const Matrix& matrix, int row, int first_col = 0) {
+  store(matrix.type, x, matrix.slice(row, 1).data, first_col);
+}
+
+// What tensor cores would be given. Devices that compute in f32 are held to the unrounded values.
+Vector as_operand(DType type, Vector x) {
+  if (type == DType::kF32) return x;
+  std::vector<std::uint16_t> bits(x.size());
+  store(type, x, bits.data(), 0);
+  return widened(type, bits.data(), 0, static_cast<int>(x.size()));
+}
+
+Vector normed(Vector x, const std::optional<Norm>& norm) {
   if (!norm) return x;
+  const int count = static_cast<int>(x.size());
   const double mean = norm->centered ? std::accumulate(x.begin(), x.end(), 0.0) / count : 0;
   double variance = 0;
   for (const double value : x) variance += (value - mean) * (value - mean) / count;
@@ -42,9 +71,13 @@ const float* row_of(const Weight& weight, int row) {
   return Matrix{weight.data.data<float>(), weight.shape.rows, weight.shape.cols}.row(row);
 }
 
+Vector head_of(const Attention& op, int row, int head) {
+  return widened(op.qkv.type, op.qkv.slice(row, 1).data, head * op.heads.size, op.heads.size);
+}
+
 Vector rotated_head(const Attention& op, int row, int head, const std::optional<Norm>& norm) {
   const int half = op.heads.size / 2;
-  Vector x = normed(op.qkv.row(row) + head * op.heads.size, op.heads.size, norm);
+  Vector x = normed(head_of(op, row, head), norm);
   for (int i = 0; op.rotations && i < half; ++i) {
     const double cos = op.rotations->row(row)[i];
     const double sin = op.rotations->row(row)[half + i];
@@ -55,6 +88,10 @@ Vector rotated_head(const Attention& op, int row, int head, const std::optional<
   return x;
 }
 
+DType cache_type(const Attention& op) {
+  return op.qkv.type == DType::kF32 ? DType::kF16 : op.qkv.type;
+}
+
 // A block is [token][head][key, then value].
 std::uint16_t* cached(const Attention& op, const SequenceRows& sequence, int position, int head) {
   std::byte* block = op.cache.data + sequence.blocks[position / kBlockTokens] * op.cache.stride;
@@ -63,16 +100,14 @@ std::uint16_t* cached(const Attention& op, const SequenceRows& sequence, int pos
 }
 
 void append(const Attention& op, const SequenceRows& sequence, int token, int head) {
-  const auto narrowed = [](double x) {
-    return float_to_f16(std::clamp(static_cast<float>(x), -kLargestF16, kLargestF16));
-  };
   const int row = sequence.first_row + token;
-  const int size = op.heads.size;
-  const Vector key = rotated_head(op, row, op.heads.query + head, op.key_norm);
-  const float* value = op.qkv.row(row) + (op.heads.query + op.heads.kv + head) * size;
-  std::uint16_t* slot = cached(op, sequence, sequence.position + token, head);
-  std::ranges::transform(key, slot, narrowed);
-  std::transform(value, value + size, slot + size, narrowed);
+  Vector both = rotated_head(op, row, op.heads.query + head, op.key_norm);
+  const Vector value = head_of(op, row, op.heads.query + op.heads.kv + head);
+  both.insert(both.end(), value.begin(), value.end());
+  if (cache_type(op) == DType::kF16) {
+    for (double& x : both) x = std::clamp<double>(x, -kLargestF16, kLargestF16);
+  }
+  store(cache_type(op), both, cached(op, sequence, sequence.position + token, head), 0);
 }
 
 void attend(const Attention& op, const SequenceRows& sequence, int token, int head) {
@@ -80,30 +115,37 @@ void attend(const Attention& op, const SequenceRows& sequence, int token, int he
   const int size = op.heads.size;
   const int end = sequence.position + token + 1;
   const int begin = op.window > 0 ? std::max(0, end - op.window) : 0;
-  const Vector query = rotated_head(op, row, head, op.query_norm);
+  const Vector query = as_operand(op.qkv.type, rotated_head(op, row, head, op.query_norm));
+  const auto from_cache = [&](int position, int first) {
+    return widened(cache_type(op), cached(op, sequence, position, head / op.heads.group()), first,
+                   size);
+  };
 
   Vector scores(end - begin);
   for (int position = begin; position < end; ++position) {
-    const std::uint16_t* key = cached(op, sequence, position, head / op.heads.group());
+    const Vector key = from_cache(position, 0);
     for (int i = 0; i < size; ++i) {
-      scores[position - begin] += query[i] * f16_to_float(key[i]) * op.scale;
+      scores[position - begin] += query[i] * key[i] * op.scale;
     }
   }
   const double max = std::ranges::max(scores);
   double total = 0;
   Vector sum(size);
   for (int position = begin; position < end; ++position) {
-    const std::uint16_t* value = cached(op, sequence, position, head / op.heads.group()) + size;
+    const Vector value = from_cache(position, size);
     const double weight = std::exp(scores[position - begin] - max);
     total += weight;
-    for (int i = 0; i < size; ++i) sum[i] += weight * f16_to_float(value[i]);
+    for (int i = 0; i < size; ++i) sum[i] += weight * value[i];
   }
-  for (int i = 0; i < size; ++i)
-    op.out.row(row)[head * size + i] = static_cast<float>(sum[i] / total);
+  for (double& x : sum) x /= total;
+  store_row(sum, op.out, row, head * size);
 }
 
 class ReferenceDevice final : public HostDevice {
  public:
+  explicit ReferenceDevice(DType narrow) : narrow_(narrow) {}
+
+  DType activation_type(DType /*weights*/) const override { return narrow_; }
   std::string description() const override { return "reference"; }
   double multiply_adds_per_second() const override { return 1e9; }
 
@@ -111,7 +153,8 @@ class ReferenceDevice final : public HostDevice {
     return sizeof(std::uint16_t) * kBlockTokens * heads.kv * 2 * heads.size;
   }
 
-  Weight load(const WeightSource& source) override {
+  Weight load(const WeightSource& stored) override {
+    const WeightSource source = narrow_ == DType::kF32 ? stored : converted(stored, narrow_);
     std::vector<std::byte> bytes(source.shape.bytes());
     std::vector<float> values(bytes.size() / size_of(source.shape.type));
     source.read(0, bytes);
@@ -132,25 +175,25 @@ class ReferenceDevice final : public HostDevice {
 
   void run(const Gather& op) override {
     for (int row = 0; row < op.out.rows; ++row) {
-      for (int col = 0; col < op.out.cols; ++col)
-        op.out.row(row)[col] = op.in.row(op.rows[row])[col];
+      store_row(load_row(op.in, op.rows[row]), op.out, row);
     }
   }
 
   void run(const Linear& op) override {
     const float* bias = op.weight->bias.data<float>();
     for (int row = 0; row < op.in.rows; ++row) {
-      const Vector x = normed(op.in.row(row), op.in.cols, op.norm);
+      const Vector x = as_operand(narrow_, normed(load_row(op.in, row), op.norm));
       const auto product = [&](int output) {
         return std::inner_product(x.begin(), x.end(), row_of(*op.weight, output),
                                   bias == nullptr ? 0.0 : bias[output]);
       };
+      Vector out = op.accumulate ? load_row(op.out, row) : Vector(op.out.cols);
       for (int col = 0; col < op.out.cols; ++col) {
         double y = activated(op.activation, product(col));
         if (op.weight->shape.gated) y *= product(op.out.cols + col);
-        if (op.accumulate) y += op.out.row(row)[col];
-        op.out.row(row)[col] = static_cast<float>(y);
+        out[col] += y;
       }
+      store_row(out, op.out, row);
     }
   }
 
@@ -179,10 +222,15 @@ class ReferenceDevice final : public HostDevice {
       op.out[row] = choose({op.logits.row(row), op.logits.row(row + 1)}, op.rules[row]);
     }
   }
+
+ private:
+  DType narrow_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> make_device() { return std::make_unique<ReferenceDevice>(); }
+std::unique_ptr<Device> make_device(DType narrow) {
+  return std::make_unique<ReferenceDevice>(narrow);
+}
 
 }  // namespace sluice::kernels::reference

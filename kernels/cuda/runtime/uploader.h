@@ -1,0 +1,45 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <span>
+
+#include "base/function_ref.h"
+#include "base/thread_pool.h"
+#include "kernels/buffer.h"
+#include "kernels/cuda/runtime/handles.h"
+
+namespace sluice::kernels::cuda {
+
+// Streams data to the device through two pinned buffers: one is filled while the other is sent.
+class Uploader {
+ public:
+  using Fill = FunctionRef<void(std::size_t offset, std::span<std::byte> out)>;
+
+  explicit Uploader(int threads);
+  ~Uploader();
+
+  // Makes a device buffer of `bytes`, which `fill` writes piece by piece, from several threads at
+  // once. Pieces are whole multiples of `granule`, as `bytes` must be. The last copies may still be
+  // under way on return.
+  Buffer upload(std::size_t bytes, std::size_t granule, Fill fill);
+  Buffer upload(std::span<const std::byte> bytes);
+
+  // Waits for all copies.
+  void wait();
+
+ private:
+  struct Slot {
+    Buffer pinned;
+    Event sent;
+  };
+
+  Slot& next_slot(std::size_t granule);
+
+  ThreadPool pool_;
+  Stream stream_;
+  std::array<Slot, 2> slots_;
+  std::size_t turn_ = 0;
+};
+
+}  // namespace sluice::kernels::cuda

@@ -1,0 +1,21 @@
+#include "kernels/device.h"
+
+#include <vector>
+
+namespace sluice::kernels {
+
+Buffer Device::upload(std::span<const float> values, DType type) {
+  std::vector<std::byte> bytes(values.size() * size_of(type));
+  encode(type, values, bytes);
+  Buffer buffer = allocate(bytes.size());
+  write(buffer.data(), bytes);
+  return buffer;
+}
+
+void Device::download(const void* values, std::span<float> out, DType type) {
+  std::vector<std::byte> bytes(out.size() * size_of(type));
+  read(values, bytes);
+  decode(type, bytes, out);
+}
+
+}  // namespace sluice::kernels
