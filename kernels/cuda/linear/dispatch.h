@@ -1,0 +1,44 @@
+// Which kernel computes a product: a pure function of the device and the problem.
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "kernels/cuda/linear/tile.h"
+#include "kernels/weight.h"
+
+namespace sluice::kernels::cuda {
+
+// Holds the partial sums of a split product, or serves cuBLASLt, which likes this much on Hopper.
+inline constexpr std::size_t kWorkspaceBytes = 32 << 20;
+// Up to here a product is bound by reading the weight, and our kernels fuse more than cuBLASLt.
+inline constexpr int kMaxRowsWithoutLibrary = 128;
+
+// The summation tree of a weight, which nothing but its shape may change. Segment s of n is slices
+// [s * slices / n, (s + 1) * slices / n). Each is summed from zero, and they are added in order.
+int segments_of(const WeightShape& shape);
+
+struct GemmProblem {
+  WeightShape shape;
+  int rows = 0;
+  int multiprocessors = 0;
+  bool library_allowed = false;  // cuBLASLt is at hand and no row needs exactness
+};
+
+struct GemmPlan {
+  bool library = false;  // if so, nothing else is set
+  int tile = 0;          // in kTiles
+  int feature_tiles = 0;
+  int row_tiles = 0;
+  int segments = 0;
+  bool split = false;             // each segment has a block of its own
+  std::size_t partial_bytes = 0;  // of the workspace
+
+  int tiles() const { return feature_tiles * row_tiles; }
+  int blocks() const { return tiles() * (split ? segments : 1); }
+  std::string describe() const;
+};
+
+GemmPlan plan_gemm(const GemmProblem& problem);
+
+}  // namespace sluice::kernels::cuda

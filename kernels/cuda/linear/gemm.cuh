@@ -1,0 +1,207 @@
+// The GEMM, for any tile and weight format.
+//
+// Exactness: a segment is one chain of mma from zero, in order of column, and segments are added in
+// order, again from zero. One block does that in registers. Or each segment has a block, and the
+// last to arrive adds them. The tile only decides which thread holds a sum, never its bits.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+#include "kernels/cuda/linear/epilogue.cuh"
+#include "kernels/cuda/linear/pipeline.cuh"
+#include "kernels/cuda/primitives/arrival.cuh"
+
+namespace sluice::kernels::cuda {
+
+// A tile's sums in shared memory. They go in as the mma leaves them and come out as quads, with
+// neighbouring threads on neighbouring quads of a row.
+template <class Tile>
+struct SumTile {
+  static constexpr int kRowQuads = Tile::kFeatures / kQuad;
+  static constexpr int kPassRows = Tile::kThreads / kRowQuads;
+
+  // The padding puts the four rows that a warp writes at once 8 banks apart.
+  Quad quads[Tile::kRows][kRowQuads + 1];
+
+  __device__ void put(const typename Tile::Sums& sums) {
+    const int feature = Tile::warp_feature() + lane_index() / 4;
+    const int row = Tile::warp_row() + lane_index() % 4 * 2;
+#pragma unroll
+    for (int i = 0; i < Tile::kFeatureFragments; ++i) {
+#pragma unroll
+      for (int j = 0; j < Tile::kRowFragments; ++j) {
+#pragma unroll
+        for (int k = 0; k < 4; ++k) {
+          auto* line = reinterpret_cast<float*>(quads[row + j * 8 + k % 2]);
+          line[feature + i * 16 + k / 2 * 8] = sums[i][j][k];
+        }
+      }
+    }
+  }
+};
+
+// The part of the product that a block has.
+struct Share {
+  int first_feature;
+  int first_row;
+  int rows;  // of the whole product
+  int first_segment;
+  int end_segment;
+};
+
+template <class Reader, class Tile>
+__device__ __forceinline__ void sum_segments(const GemmParams<typename Reader::Source>& params,
+                                             const Share& share, std::uint32_t shared,
+                                             typename Tile::Sums& totals) {
+  const auto start_of = [&](unsigned segment) -> int {
+    return segment * params.slices / static_cast<unsigned>(params.segments);
+  };
+  int slice = start_of(share.first_segment);
+  const int first_col = slice * kSliceCols;
+  const int end_col = min(start_of(share.end_segment) * kSliceCols, params.cols);
+  Pipeline<Reader, Tile> pipeline(
+      {params.weight, {share.first_feature, params.features, first_col, end_col}},
+      {params.in, params.cols, {share.first_row, share.rows, first_col, end_col}}, shared);
+
+#pragma unroll 1
+  for (int segment = share.first_segment; segment < share.end_segment; ++segment) {
+    typename Tile::Sums sums = {};
+    const int end = start_of(segment + 1);
+#pragma unroll 1
+    for (; slice < end; ++slice) pipeline.multiply_next(sums);
+#pragma unroll
+    for (int i = 0; i < Tile::kFeatureFragments; ++i) {
+#pragma unroll
+      for (int j = 0; j < Tile::kRowFragments; ++j) {
+#pragma unroll
+        for (int k = 0; k < 4; ++k) totals[i][j][k] += sums[i][j][k];
+      }
+    }
+  }
+  pipeline.drain();
+}
+
+// A thread's quads of the output: one column of them, every kPassRows rows.
+template <class Tile, class Params>
+class QuadColumn {
+ public:
+  __device__ QuadColumn(const Params& params, const Share& share, const SumTile<Tile>& sums)
+      : params_(params), share_(share), sums_(sums) {}
+
+  __device__ void store_partials() const {
+#pragma unroll 1
+    for (int row = top_; row < end_; row += kPassRows) {
+      *partial(share_.first_segment, row) = reinterpret_cast<const float4&>(own_sums(row));
+    }
+  }
+
+  // Takes several quads at a time, so that their loads overlap.
+  __device__ void write_out() const {
+    if (top_ >= end_) return;
+    const Quad bias = load_bias(params_.epilogue, feature_);
+#pragma unroll 1
+    for (int first = top_; first < end_; first += kBatch * kPassRows) {
+      Quad residuals[kBatch] = {};
+      Quad totals[kBatch] = {};
+      for_batch(first, [&](int i, int row) {
+        residuals[i] = load_residual(params_.epilogue, share_.first_row + row, feature_);
+      });
+      if (params_.partials == nullptr) {
+        for_batch(first, [&](int i, int row) { totals[i] = own_sums(row); });
+      } else {
+        add_partials(first, totals);
+      }
+      for_batch(first, [&](int i, int row) {
+        finish(params_.epilogue, share_.first_row + row, feature_, totals[i] + bias, residuals[i]);
+      });
+    }
+  }
+
+ private:
+  static constexpr int kPassRows = SumTile<Tile>::kPassRows;
+  static constexpr int kBatch = std::min(Tile::kRows / kPassRows, 4);
+  static constexpr int kSegmentsAtOnce = 8 / kBatch;
+
+  template <class Visit>
+  __device__ void for_batch(int first, const Visit& visit) const {
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      if (const int row = first + i * kPassRows; row < end_) visit(i, row);
+    }
+  }
+
+  // A total starts at +0 and so is never -0. Adding +0 for a missing segment leaves its bits alone.
+  __device__ void add_partials(int first, Quad (&totals)[kBatch]) const {
+#pragma unroll 1
+    for (int segment = 0; segment < params_.segments; segment += kSegmentsAtOnce) {
+      Quad loaded[kSegmentsAtOnce][kBatch] = {};
+#pragma unroll
+      for (int s = 0; s < kSegmentsAtOnce; ++s) {
+        if (segment + s >= params_.segments) break;
+        for_batch(first, [&](int i, int row) {
+          loaded[s][i] = to_quad(__ldcg(partial(segment + s, row)));
+        });
+      }
+#pragma unroll
+      for (const auto& quads : loaded) {
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) totals[i] = totals[i] + quads[i];
+      }
+    }
+  }
+
+  __device__ const Quad& own_sums(int row) const { return sums_.quads[row][quad_]; }
+
+  __device__ float4* partial(int segment, int row) const {
+    const int line = segment * share_.rows + share_.first_row + row;
+    return reinterpret_cast<float4*>(params_.partials + (line * params_.features + feature_));
+  }
+
+  const Params& params_;
+  const Share& share_;
+  const SumTile<Tile>& sums_;
+  int quad_ = threadIdx.x % SumTile<Tile>::kRowQuads;
+  int feature_ = share_.first_feature + quad_ * kQuad;
+  int top_ = threadIdx.x / SumTile<Tile>::kRowQuads;  // rows count from the tile's first
+  int end_ = feature_ < params_.features ? min(share_.rows - share_.first_row, Tile::kRows) : 0;
+};
+
+template <class Reader, class Tile>
+__global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksPerSm)
+    gemm(const GemmParams<typename Reader::Source> params) {
+  extern __shared__ __align__(kLineBytes) std::byte gemm_shared[];
+
+  const bool split = params.partials != nullptr;
+  const int z = blockIdx.z;
+  const int row_tile = (split ? 0 : z * gridDim.x) + blockIdx.x;
+  const Share share{.first_feature = static_cast<int>(blockIdx.y) * Tile::kFeatures,
+                    .first_row = row_tile * Tile::kRows,
+                    .rows = __ldg(params.rows),
+                    .first_segment = split ? z : 0,
+                    .end_segment = split ? z + 1 : params.segments};
+  if (share.first_row >= share.rows) return;
+
+  typename Tile::Sums totals = {};
+  sum_segments<Reader, Tile>(params, share, shared_address(gemm_shared), totals);
+  auto& sums = *reinterpret_cast<SumTile<Tile>*>(gemm_shared);
+  sums.put(totals);
+  __syncthreads();
+
+  const QuadColumn<Tile, GemmParams<typename Reader::Source>> column(params, share, sums);
+  if (split) {
+    column.store_partials();
+    if (!arrives_last(params.arrivals + blockIdx.y * gridDim.x + row_tile, params.segments)) return;
+  }
+  column.write_out();
+}
+
+template <class Reader, class Tile>
+GemmKernel<typename Reader::Source> gemm_kernel() {
+  constexpr int kSharedBytes =
+      std::max<int>(Pipeline<Reader, Tile>::kSharedBytes, sizeof(SumTile<Tile>));
+  static_assert(kSharedBytes <= 99 << 10, "sm_86, sm_89 and sm_120 allow a block no more");
+  return {gemm<Reader, Tile>, kSharedBytes};
+}
+
+}  // namespace sluice::kernels::cuda

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <array>
+
+namespace sluice::kernels::cuda {
+
+// The columns that a GEMM consumes at a time: one 128-byte line of each row.
+inline constexpr int kSliceCols = 64;
+
+// The part of a product that one block computes. Features take the 16 rows of an mma and the rows
+// of the batch take its 8 columns, so that a few rows waste little.
+struct Tile {
+  int features;
+  int rows;
+  int feature_warps;
+  int row_warps;
+  int stages;         // slices held in shared memory
+  int blocks_per_sm;  // that the register allocation must leave room for
+
+  constexpr int threads() const { return 32 * feature_warps * row_warps; }
+};
+
+// The first three are bound by bandwidth. They are sized so that on an H100 every block of an 8B
+// model's layer is resident at once, each with 20 KiB or more of weights in flight. The last is
+// bound by the tensor cores.
+inline constexpr std::array kTiles = {
+    Tile{.features = 32,
+         .rows = 8,
+         .feature_warps = 2,
+         .row_warps = 1,
+         .stages = 6,
+         .blocks_per_sm = 7},
+    Tile{.features = 64,
+         .rows = 32,
+         .feature_warps = 2,
+         .row_warps = 2,
+         .stages = 4,
+         .blocks_per_sm = 4},
+    Tile{.features = 128,
+         .rows = 64,
+         .feature_warps = 4,
+         .row_warps = 2,
+         .stages = 4,
+         .blocks_per_sm = 2},
+    Tile{.features = 128,
+         .rows = 128,
+         .feature_warps = 2,
+         .row_warps = 4,
+         .stages = 3,
+         .blocks_per_sm = 1},
+};
+
+}  // namespace sluice::kernels::cuda
