@@ -4,80 +4,55 @@
 
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/routines.h"
+#include "kernels/harness/check.h"
+#include "kernels/harness/random.h"
 #include "kernels/reference/device.h"
-#include "tests/kernels/harness/cases.h"
 #include "tests/support/catch.h"
 
 namespace sluice::test {
 namespace {
 
 using namespace kernels;
+using namespace kernels::harness;
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-// Infinite if either side has a NaN.
-double largest_difference(const std::vector<float>& a, const std::vector<float>& b) {
-  REQUIRE(a.size() == b.size());
-  double largest = 0;
-  for (std::size_t i = 0; i < a.size(); ++i) {
-    const double difference = std::abs(a[i] - b[i]);
-    largest = std::isnan(difference) ? kInfinity : std::max(largest, difference);
-  }
-  return largest;
-}
-
 // Close to the reference, and the same bits however the work is cut and whatever runs it.
 template <class Case>
-void check_against_reference(const Case& problem, int whole) {
+void check_everywhere(const Case& problem) {
   INFO(problem.describe());
-  const std::vector<float> result = problem.run(*cpu::make_device(1), whole);
-  CHECK(largest_difference(result, problem.run(*reference::make_device(), whole)) <=
-        problem.tolerance());
-
-  const auto threaded = cpu::make_device(3);
-  for (const int piece : {1, 5, 37}) {
-    INFO("in pieces of " << piece);
-    CHECK(largest_difference(result, problem.run(*threaded, piece)) == 0);
-  }
+  CHECK(check(*cpu::make_device(3), problem, {.pieces = {1, 5, 37}}).failure == "");
+  const std::vector<float> result = problem.run(*cpu::make_device(1));
+  CHECK(same_bits(result, problem.run(*cpu::make_device(3))));
   for (const cpu::Routines* routines : cpu::supported_routines()) {
     INFO(routines->name);
-    CHECK(largest_difference(result, problem.run(*cpu::make_device(2, *routines), whole)) == 0);
+    CHECK(same_bits(result, problem.run(*cpu::make_device(2, *routines))));
   }
 }
 
 TEST_CASE("linear matches the reference, with the same bits in any batch") {
-  for (std::uint32_t seed = 0; seed < 200; ++seed) {
-    const LinearCase problem = LinearCase::random(seed);
-    check_against_reference(problem, problem.rows);
-  }
+  for (std::uint32_t seed = 0; seed < 200; ++seed) check_everywhere(LinearCase::random(seed));
+}
+
+TEST_CASE("linear matches the reference at a real model's shape") {
+  check_everywhere(LinearCase{.rows = 14,
+                              .shape = {DType::kBF16, 3072, 576, true},
+                              .bias = true,
+                              .accumulate = true,
+                              .repeats = true});
 }
 
 TEST_CASE("attention matches the reference, with the same bits in decode and prefill") {
-  for (std::uint32_t seed = 0; seed < 48; ++seed) {
-    check_against_reference(AttentionCase::random(seed), 1000);
-  }
+  for (std::uint32_t seed = 0; seed < 48; ++seed) check_everywhere(AttentionCase::random(seed));
+  check_everywhere(AttentionCase{.heads = {2, 1, 18}, .lengths = {560, 17}, .rope = true});
 }
 
 TEST_CASE("embedding reads back exactly what was loaded") {
-  const auto lookup = [](Device& device, const LinearCase& problem) {
-    const Weight table = problem.load_weight(device);
-    const std::vector<std::int32_t> ids{table.shape.rows - 1, 0, table.shape.rows / 2};
-    const std::vector<std::int32_t> order{2, 0};
-    const int cols = table.shape.cols;
-    const Buffer rows = device.upload(Random(1).values(5 * cols, 1));
-    const Matrix all{rows.data<float>(), 5, cols};
-    device.run(Embed{&table, ids, all.slice(0, 3), problem.accumulate});
-    device.run(Gather{all.slice(0, 3), order, all.slice(3, 2)});
-    std::vector<float> values(5 * cols);
-    device.download(all.data, values);
-    return values;
-  };
-  for (std::uint32_t seed = 0; seed < 30; ++seed) {
-    LinearCase problem = LinearCase::random(seed);
-    problem.shape.gated = false;
-    INFO(problem.describe());
-    CHECK(lookup(*cpu::make_device(2), problem) == lookup(*reference::make_device(), problem));
-  }
+  for (std::uint32_t seed = 0; seed < 30; ++seed) check_everywhere(LookupCase::random(seed));
+}
+
+TEST_CASE("rotations match the reference, at far positions too") {
+  for (std::uint32_t seed = 0; seed < 12; ++seed) check_everywhere(RotationsCase::random(seed));
 }
 
 TEST_CASE("the chooser picks and scores as a full sort would") {
@@ -86,13 +61,8 @@ TEST_CASE("the chooser picks and scores as a full sort would") {
     INFO("seed " << seed);
     const ChoiceCase problem = ChoiceCase::random(seed);
     const ChoiceCase::Result result = problem.run(*device);
-    const ChoiceCase::Result expected = problem.run(*reference::make_device());
-    CHECK(result.chosen.token == expected.chosen.token);
-    CHECK_THAT(result.chosen.logprob, WithinAbs(expected.chosen.logprob, 4e-6));
-    for (std::size_t rank = 0; rank < expected.top.size(); ++rank) {
-      CHECK(result.top[rank].token == expected.top[rank].token);
-      CHECK_THAT(result.top[rank].logprob, WithinAbs(expected.top[rank].logprob, 4e-6));
-    }
+    CHECK(result.chosen.token == problem.run(*reference::make_device()).chosen.token);
+    CHECK(check_choices(*device, {&problem, 1}).failure == "");
     for (const cpu::Routines* routines : cpu::supported_routines()) {
       CHECK(problem.run(*cpu::make_device(1, *routines)) == result);
     }

@@ -5,10 +5,12 @@
 
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/routines.h"
-#include "tests/kernels/harness/cases.h"
+#include "kernels/harness/cases.h"
 
 namespace sluice::test {
 namespace {
+
+using namespace kernels::harness;
 
 std::uint64_t fingerprint(kernels::Device& device) {
   std::uint64_t hash = 0xcbf29ce484222325;  // FNV-1a
@@ -17,10 +19,7 @@ std::uint64_t fingerprint(kernels::Device& device) {
       hash = (hash ^ std::to_integer<std::uint64_t>(byte)) * 0x100000001b3;
     }
   };
-  for (std::uint32_t seed = 0; seed < 120; ++seed) {
-    const LinearCase problem = LinearCase::random(seed);
-    add(problem.run(device, problem.rows));
-  }
+  for (std::uint32_t seed = 0; seed < 120; ++seed) add(LinearCase::random(seed).run(device));
   for (std::uint32_t seed = 0; seed < 24; ++seed) add(AttentionCase::random(seed).run(device, 29));
   for (std::uint32_t seed = 0; seed < 200; ++seed) {
     ChoiceCase::Result result = ChoiceCase::random(seed).run(device);

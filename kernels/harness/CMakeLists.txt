@@ -1,0 +1,1 @@
+sluice_library(harness PUBLIC sluice_kernels)

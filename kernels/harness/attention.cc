@@ -1,0 +1,182 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+
+#include "kernels/harness/cases.h"
+#include "kernels/harness/random.h"
+#include "kernels/harness/tensor.h"
+
+namespace sluice::kernels::harness {
+namespace {
+
+struct Sequence {
+  std::vector<float> qkv;  // of all its tokens
+  std::vector<std::int32_t> blocks;
+  std::vector<float> out;
+  int done = 0;
+};
+
+// The sequences of a case, and the cache that they share.
+class Batch {
+ public:
+  Batch(const AttentionCase& problem, Device& device);
+
+  // Brings each sequence up to its entry of `ends`. Returns all the rows that this made.
+  std::vector<float> advance_to(std::span<const int> ends, int piece, int window, StepKind kind);
+
+ private:
+  std::vector<float> attend(std::span<const SequenceRows> sequences, std::span<const float> qkv,
+                            int window, StepKind kind);
+
+  const AttentionCase& problem_;
+  Device& device_;
+  std::vector<Sequence> sequences_;
+  Buffer scales_;
+  Buffer frequencies_;
+  Buffer cache_;
+};
+
+Batch::Batch(const AttentionCase& problem, Device& device) : problem_(problem), device_(device) {
+  Random random(problem.seed + 1);
+  scales_ = device.upload(random.values(2 * problem.heads.size, 2));
+  frequencies_ = device.upload(random.values(problem.heads.size / 2, 1));
+
+  // Blocks come in random order, as a long-running pool hands them out.
+  std::vector<std::int32_t> ids;
+  for (const int length : problem.lengths) ids.resize(ids.size() + ceil_div(length, kBlockTokens));
+  std::iota(ids.begin(), ids.end(), 0);
+  for (int i = 1; i < std::ssize(ids); ++i) std::swap(ids[i], ids[random.between(0, i)]);
+  // Each half of this is a NaN, as bf16 and as f16.
+  cache_ = device.upload(std::vector(ids.size() * device.kv_block_bytes(problem.heads) / 4,
+                                     std::bit_cast<float>(0x7fff7fff)));
+  for (const int length : problem.lengths) {
+    const int blocks = ceil_div(length, kBlockTokens);
+    sequences_.push_back({.qkv = random.values(length * problem.heads.qkv_width(), 1),
+                          .blocks = {ids.end() - blocks, ids.end()}});
+    ids.resize(ids.size() - blocks);
+  }
+}
+
+std::vector<float> Batch::advance_to(std::span<const int> ends, int piece, int window,
+                                     StepKind kind) {
+  const int in_width = problem_.heads.qkv_width();
+  const int out_width = problem_.heads.query_width();
+  while (true) {
+    std::vector<Sequence*> active;
+    std::vector<SequenceRows> spans;
+    std::vector<float> qkv;
+    for (std::size_t index = 0; index < ends.size(); ++index) {
+      Sequence& sequence = sequences_[index];
+      const int count = std::min(piece, ends[index] - sequence.done);
+      if (count == 0) continue;
+      active.push_back(&sequence);
+      spans.push_back(
+          {static_cast<int>(qkv.size()) / in_width, count, sequence.done, sequence.blocks});
+      std::copy_n(&sequence.qkv[sequence.done * in_width], count * in_width,
+                  std::back_inserter(qkv));
+      sequence.done += count;
+    }
+    if (active.empty()) break;
+
+    const std::vector<float> out = attend(spans, qkv, window, kind);
+    for (std::size_t index = 0; index < active.size(); ++index) {
+      std::copy_n(&out[spans[index].first_row * out_width], spans[index].rows * out_width,
+                  std::back_inserter(active[index]->out));
+    }
+  }
+  std::vector<float> rows;
+  for (Sequence& sequence : sequences_) {
+    std::ranges::copy(sequence.out, std::back_inserter(rows));
+    sequence.out.clear();
+  }
+  return rows;
+}
+
+std::vector<float> Batch::attend(std::span<const SequenceRows> sequences,
+                                 std::span<const float> qkv, int window, StepKind kind) {
+  const Heads& heads = problem_.heads;
+  std::vector<std::int32_t> positions;
+  for (const SequenceRows& sequence : sequences) {
+    for (int row = 0; row < sequence.rows; ++row) positions.push_back(sequence.position + row);
+  }
+  const int rows = static_cast<int>(positions.size());
+  const DType narrow = device_.activation_type(problem_.type);
+  const Tensor in(device_, qkv, heads.qkv_width(), narrow);
+  const Tensor turns = Tensor::poisoned(device_, rows, heads.size);
+  const Tensor out = Tensor::poisoned(device_, rows, heads.query_width(), narrow);
+  Attention op{.qkv = in.matrix(),
+               .heads = heads,
+               .sequences = sequences,
+               .cache = {cache_.data(), device_.kv_block_bytes(heads)},
+               .window = window,
+               .scale = 3 / std::sqrt(static_cast<float>(heads.size)),
+               .out = out.matrix()};
+  if (problem_.norm) {
+    op.query_norm = {.scale = scales_.data<float>(), .epsilon = 1};
+    op.key_norm = {.scale = scales_.data<float>() + heads.size, .epsilon = 1};
+  }
+  device_.begin(kind);
+  if (problem_.rope) {
+    op.rotations = turns.matrix();
+    device_.run(Rotations{positions, frequencies_.data<float>(), 1.1F, turns.matrix()});
+  }
+  device_.run(op);
+  device_.finish();
+  return out.values();
+}
+
+}  // namespace
+
+AttentionCase AttentionCase::random(std::uint32_t seed, int head_size) {
+  Random random(seed);
+  AttentionCase problem{.seed = seed,
+                        .type = random.chance() ? DType::kBF16 : DType::kF16,
+                        .window = random.one_of({0, 0, 0, 1, 20, 260}),
+                        .norm = random.chance(),
+                        .rope = random.chance()};
+  // Long sequences span several segments. Only their end attends, to keep the reference quick.
+  const bool is_long = seed % 3 == 0;
+  const int kv = random.between(1, 2);
+  const int group = is_long ? random.between(1, 3) : random.one_of({1, 3, 4, 7, 13});
+  const int size = random.one_of({2, 16, 18, 24, 64, 80, 256});
+  problem.heads = {kv * group, kv, head_size > 0 ? head_size : size};
+  const int cached = is_long ? random.one_of({256, 512}) - random.between(-3, 30) : 0;
+  problem.lengths = {cached + random.between(1, 50)};
+  while (random.chance()) problem.lengths.push_back(random.one_of({1, 15, 16, 17, 33}));
+  problem.cached = {cached};
+  problem.cached.resize(problem.lengths.size());
+  return problem;
+}
+
+std::string AttentionCase::describe() const {
+  return fmt::format("seed {}: {}/{} {} heads of {}, lengths {}, cached {}, window {}{}{}", seed,
+                     heads.query, heads.kv, name_of(type), heads.size, lengths, cached, window,
+                     norm ? ", norm" : "", rope ? ", rope" : "");
+}
+
+// The output is a weighted mean of values within 1, so it errs by about as much as a score does.
+Tolerance AttentionCase::tolerance(DType narrow, StepKind /*kind*/) const {
+  Tolerance allowed{.absolute = 8 * kRounding * std::sqrt(heads.size + 256.0),
+                    .cols = heads.query_width()};
+  // The probabilities are rounded to the narrow type, by half a step, and so is the output. Both
+  // errors shrink with the output as more positions are averaged.
+  if (narrow != DType::kF32) allowed.relative = 1.5 * step_of(narrow);
+  // Rarely, a key or query that went through a norm or rope rounds to the reference's neighbour.
+  if (norm || rope) allowed.relative += step_of(narrow == DType::kF32 ? DType::kF16 : narrow);
+  return allowed;
+}
+
+std::vector<float> AttentionCase::run(Device& device, int piece, StepKind kind) const {
+  device.reserve({.rows = std::reduce(lengths.begin(), lengths.end()),
+                  .heads = heads,
+                  .sequences = static_cast<int>(lengths.size()),
+                  .context = std::ranges::max(lengths)});
+  Batch batch(*this, device);
+  batch.advance_to(cached, kWhole, 1, {});
+  return batch.advance_to(lengths, piece, window, kind);
+}
+
+}  // namespace sluice::kernels::harness

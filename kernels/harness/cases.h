@@ -1,0 +1,119 @@
+// Seeded problems that run on any device: `sluice selftest`, the check before serving and the tests
+// all draw on these. A case calls Device::reserve() for itself.
+//
+// Each has a weight `type`, for which the device names the narrow type. Its run() gives the device
+// up to `piece` rows of a sequence in each step, and returns the rows of the result.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kernels/device.h"
+#include "kernels/harness/tolerance.h"
+
+namespace sluice::kernels::harness {
+
+inline constexpr int kWhole = 1 << 30;  // as a piece: everything at once
+
+// Its elements are within 1 / sqrt(cols), so that the partial sums of a product stay near 1. Its
+// outputs repeat after `period` of them.
+Weight load_random_weight(Device& device, const WeightShape& shape, bool bias, std::uint32_t seed,
+                          int period = kWhole);
+
+struct LinearCase {
+  std::uint32_t seed = 0;
+  int rows = 0;
+  WeightShape shape;
+  bool bias = false;
+  bool norm = false;
+  bool centered = false;
+  bool accumulate = false;
+  Activation activation = Activation::kNone;
+  bool narrow_in = false;   // unless there is a norm
+  bool narrow_out = false;  // unless it accumulates
+  // Rows and outputs repeat, with short prime periods. The reference then computes only one corner
+  // of the result, which makes a real model's shapes cheap to check.
+  bool repeats = false;
+
+  // The weight's outputs and columns are multiples of `multiple`.
+  static LinearCase random(std::uint32_t seed, int multiple = 1);
+  DType weight_type() const { return shape.type; }
+  std::string describe() const;
+  Tolerance tolerance(DType narrow, StepKind kind = {}) const;
+  std::vector<float> run(Device& device, int piece = kWhole, StepKind kind = {}) const;
+  std::vector<float> run_on_reference(Device& reference) const;
+};
+
+struct AttentionCase {
+  std::uint32_t seed = 0;
+  DType type = DType::kBF16;
+  Heads heads;
+  std::vector<int> lengths;  // per sequence
+  // Empty, or per sequence: how many of its tokens only fill the cache, which costs little. They
+  // have no rows in the result.
+  std::vector<int> cached;
+  int window = 0;
+  bool norm = false;
+  bool rope = false;
+
+  // A `head_size` of 0 is chosen at random too.
+  static AttentionCase random(std::uint32_t seed, int head_size = 0);
+  DType weight_type() const { return type; }
+  std::string describe() const;
+  Tolerance tolerance(DType narrow, StepKind kind = {}) const;
+  // All sequences advance together. They follow one another in the result.
+  std::vector<float> run(Device& device, int piece = kWhole, StepKind kind = {}) const;
+};
+
+// An Embed, and then a Gather of its rows and of narrow ones.
+struct LookupCase {
+  std::uint32_t seed = 0;
+  int rows = 0;
+  WeightShape shape;
+  bool accumulate = false;
+
+  static LookupCase random(std::uint32_t seed, int multiple = 1);
+  DType weight_type() const { return shape.type; }
+  std::string describe() const;
+  static Tolerance tolerance(DType /*narrow*/, StepKind /*kind*/ = {}) { return {}; }
+  std::vector<float> run(Device& device, int piece = kWhole, StepKind kind = {}) const;
+};
+
+struct RotationsCase {
+  std::uint32_t seed = 0;
+  int rows = 0;
+  int head_size = 0;
+  int context = 0;  // positions are below this
+
+  static RotationsCase random(std::uint32_t seed);
+  static DType weight_type() { return DType::kBF16; }
+  std::string describe() const;
+  static Tolerance tolerance(DType narrow, StepKind kind = {});
+  std::vector<float> run(Device& device, int piece = kWhole, StepKind kind = {}) const;
+};
+
+// One row of a Choose.
+struct ChoiceCase {
+  struct Result {
+    ScoredToken chosen;  // token -1 if a logit was not finite
+    std::vector<ScoredToken> top;
+
+    bool operator==(const Result&) const = default;
+  };
+
+  std::vector<float> logits;
+  std::vector<Adjustment> adjustments;
+  ChoiceRule rule;  // its spans are set by run()
+  int alternatives = 0;
+
+  // A `vocab_size` of 0 is chosen at random too.
+  static ChoiceCase random(std::uint32_t seed, int vocab_size = 0);
+  Result run(Device& device, StepKind kind = {}) const;
+  // As one operation. All must have as many logits.
+  static std::vector<Result> run_together(std::span<const ChoiceCase> rows, Device& device,
+                                          StepKind kind = {});
+};
+
+}  // namespace sluice::kernels::harness

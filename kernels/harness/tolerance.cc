@@ -1,0 +1,28 @@
+#include "kernels/harness/tolerance.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "base/error.h"
+
+namespace sluice::kernels::harness {
+
+double Tolerance::share_used(std::span<const float> result, std::span<const float> expected) const {
+  SLUICE_CHECK(result.size() == expected.size() && expected.size() % cols == 0);
+  double share = 0;
+  for (std::size_t first = 0; first < expected.size(); first += cols) {
+    double largest = 0;
+    double worst = 0;
+    for (std::size_t i = first; i < first + cols; ++i) {
+      const double error = std::abs(static_cast<double>(result[i]) - expected[i]);
+      if (!std::isfinite(error)) return std::numeric_limits<double>::infinity();
+      worst = std::max(worst, error);
+      largest = std::max<double>(largest, std::abs(expected[i]));
+    }
+    if (worst > 0) share = std::max(share, worst / (absolute + relative * largest));
+  }
+  return share;
+}
+
+}  // namespace sluice::kernels::harness
