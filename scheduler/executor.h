@@ -28,6 +28,7 @@ struct Capacity {
   int block_size = 0;  // tokens
   int num_blocks = 0;
   std::vector<CacheGroup> cache_groups;
+  bool always_exact = true;  // if not, only requests that ask for it are: see Plan::exact
 };
 
 // Runs plans in the order submitted. One thread submits and collects.

@@ -46,6 +46,7 @@ struct Chunk {
 struct Plan {
   std::vector<Admission> admissions;  // applied before the chunks
   std::vector<Chunk> chunks;          // at most one per slot
+  bool exact = false;  // a chunk's bits may not depend on what else is in this or any plan
 
   bool operator==(const Plan&) const = default;
 };

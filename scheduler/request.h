@@ -58,6 +58,7 @@ struct Request {
   int max_tokens = 0;      // 0 only scores the prompt. Output also ends where the context does.
   int priority = 0;        // lower runs first
   std::string cache_salt;  // only requests with equal salts share cached blocks
+  bool exact = false;      // its bits may not depend on other requests, even if that is slower
   OutputCallback on_output;
 };
 

@@ -81,6 +81,8 @@ std::optional<Plan> Scheduler::schedule(Clock::time_point now) {
   }
   plan_prefill(draft);
   if (draft.plan.chunks.empty()) return std::nullopt;
+  draft.plan.exact = std::ranges::any_of(
+      draft.record.chunks, [](const ChunkInFlight& chunk) { return chunk.sequence->is_exact(); });
 
   ++counters_.steps;
   counters_.step_tokens += capacity_.token_budget - draft.budget;

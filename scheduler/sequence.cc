@@ -13,11 +13,13 @@ Sequence::Sequence(RequestId id, Request request, Clock::time_point submitted,
                    const Capacity& capacity, PrefixCache& prefixes)
     : id_(id),
       priority_(request.priority),
+      exact_(request.exact || capacity.always_exact),
       sampling_(std::move(request.sampling)),
       tokens_(std::move(request.prompt)),
       prompt_length_(length()),
       max_length_(length() + std::min(request.max_tokens, capacity.max_model_len - length())),
-      cache_(capacity, prefixes, request.cache_salt),
+      // Every step of an exact sequence is exact, so a tree of their own holds only exact blocks.
+      cache_(capacity, prefixes, (exact_ ? "exact " : "inexact ") + request.cache_salt),
       submitted_at_(submitted) {}
 
 bool Sequence::ranks_before(const Sequence& other) const {

@@ -21,6 +21,7 @@ class Sequence {
 
   RequestId id() const { return id_; }
   int priority() const { return priority_; }
+  bool is_exact() const { return exact_; }
   int prompt_length() const { return prompt_length_; }
   int length() const { return static_cast<int>(tokens_.size()); }
   bool ranks_before(const Sequence& other) const;
@@ -75,6 +76,7 @@ class Sequence {
 
   RequestId id_;
   int priority_;
+  bool exact_;
   SamplingParams sampling_;
   std::vector<TokenId> tokens_;  // the prompt, then the output so far
   int prompt_length_;

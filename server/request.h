@@ -35,7 +35,7 @@ struct GenerationOptions {
   double frequency_penalty = 0;
   double presence_penalty = 0;
   std::vector<TokenBias> logit_bias;
-  std::optional<std::uint64_t> seed;  // empty draws one at random
+  std::optional<std::uint64_t> seed;  // asks for exactness too; empty draws one at random
 
   std::vector<std::string> stop;
   RawTokenIds stop_token_ids;

@@ -106,6 +106,7 @@ class ScheduledGeneration final : public Generation {
     sequence.max_tokens = prompt.max_tokens;
     sequence.priority = static_cast<int>(request_.source.priority);
     sequence.cache_salt = request_.source.cache_salt;
+    sequence.exact = request_.source.options.seed.has_value();
     sequence.on_output = [inbox = inbox_, index](scheduler::Output output) {
       inbox->put(index, std::move(output));
     };

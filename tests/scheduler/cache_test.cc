@@ -53,6 +53,30 @@ TEST_CASE("Tree nodes last only while a path or a cached block needs them") {
   CHECK(cache.node_count() == 0);
 }
 
+TEST_CASE("An exact request makes its steps exact, and reuses no block of an inexact one") {
+  Capacity capacity = roomy();
+  capacity.always_exact = GENERATE(false, true);
+  Rig rig(capacity);
+  const Request plain = request_of(1, 10, 3);
+  Request exact = plain;
+  exact.exact = true;
+
+  rig.run(plain);
+  CHECK(rig.last_plan.exact == capacity.always_exact);
+  CHECK(rig.run(plain).cached_tokens == 8);
+  CHECK(rig.run(exact).cached_tokens == (capacity.always_exact ? 8 : 0));
+  CHECK(rig.run(exact).cached_tokens == 8);
+
+  rig.add(request_of(100, 4, 20));
+  rig.add(exact);
+  for (int step = 0; step < 3; ++step) {
+    rig.step();
+    CHECK(rig.last_plan.exact);
+  }
+  rig.step();
+  CHECK(rig.last_plan.exact == capacity.always_exact);
+}
+
 TEST_CASE("Without caching, one request after another touches no new memory") {
   Rig rig(roomy(), false);
   for (int i = 0; i < 5; ++i) CHECK(rig.run(request_of(1, 20, 5)).cached_tokens == 0);
