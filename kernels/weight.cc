@@ -1,6 +1,10 @@
 #include "kernels/weight.h"
 
+#include <algorithm>
+#include <cmath>
 #include <vector>
+
+#include "base/error.h"
 
 namespace sluice::kernels {
 
@@ -13,6 +17,11 @@ WeightSource converted(const WeightSource& source, DType type) {
     std::vector<std::byte> stored(values.size() * size_of(source.shape.type));
     source.read(first_row, stored);
     decode(source.shape.type, stored, values);
+    const auto overflows = [](float value) { return std::abs(value) > kLargestF16; };
+    if (type == DType::kF16 && std::ranges::any_of(values, overflows)) {
+      throw Error("a {} weight has values too large for f16, which this device would run it in",
+                  name_of(source.shape.type));
+    }
     encode(type, values, out);
   };
   return {shape, read, source.bias};

@@ -30,7 +30,8 @@ struct WeightSource {
   std::span<const float> bias;  // one per row, or empty
 };
 
-// Reads `source`, which must outlive the result, as another type.
+// Reads `source`, which must outlive the result, as another type. Reading throws Error if a value
+// does not fit.
 WeightSource converted(const WeightSource& source, DType type);
 
 // A weight in the private layout of the device that loaded it.

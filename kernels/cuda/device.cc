@@ -1,1 +1,199 @@
 #include "kernels/cuda/device.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "kernels/cuda/attention/attention.h"
+#include "kernels/cuda/choose/choose.h"
+#include "kernels/cuda/linear/linear.h"
+#include "kernels/cuda/rows/rows.h"
+#include "kernels/cuda/runtime/memory.h"
+#include "kernels/cuda/runtime/status.h"
+
+namespace sluice::kernels::cuda {
+namespace {
+
+constexpr int kOldestArchitecture = 80;
+
+Needs needs_of(const Traits& traits, const Workload& workload) {
+  Needs all;
+  for (const Needs& part : {rows_needs(workload), LinearRunner::needs(traits, workload),
+                            workload.heads.size > 0 ? attention_needs(traits, workload) : Needs{},
+                            workload.vocab_size > 0 ? choose_needs(traits, workload) : Needs{}}) {
+    all.scratch_bytes = std::max(all.scratch_bytes, part.scratch_bytes);
+    all.staged_bytes += part.staged_bytes;
+    all.result_bytes += part.result_bytes;
+  }
+  return all;
+}
+
+Choose slice(const Choose& op, int first, int count) {
+  return {op.logits.slice(first, count), op.rules.subspan(first, count),
+          op.out.subspan(first, count)};
+}
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(const Options& options) : options_(options), traits_(read_traits()) {}
+
+  std::string description() const override {
+    return fmt::format("{} (sm_{}, {} multiprocessors)", traits_.name, traits_.architecture,
+                       traits_.multiprocessors);
+  }
+
+  Profile profile() const override {
+    return {.logit_rows = 256,
+            .largest_budget = 8192,
+            .sequences = 256,
+            .own_memory = traits_.memory_bytes};
+  }
+
+  std::int64_t free_memory() const override { return free_device_memory(); }
+
+  double multiply_adds_per_second() const override {
+    // Half of what mma could do with f32 sums, which is more on data-centre chips.
+    constexpr double kNominalHertz = 1.5e9;
+    const bool data_centre = traits_.architecture == 80 || traits_.architecture / 10 == 9 ||
+                             traits_.architecture / 10 == 10;
+    return kNominalHertz * traits_.multiprocessors * (data_centre ? 512 : 128);
+  }
+
+  std::size_t kv_block_bytes(const Heads& heads) const override {
+    return cuda::kv_block_bytes(heads);
+  }
+
+  // Of the two, f16 keeps more of an f32 weight.
+  DType activation_type(DType weights) const override {
+    return weights == DType::kBF16 ? DType::kBF16 : DType::kF16;
+  }
+
+  Buffer allocate(std::size_t bytes) override { return allocate_on_device(bytes); }
+
+  Weight load(const WeightSource& source) override {
+    if (!uploader_) uploader_.emplace(options_.threads);
+    return load_weight(converted(source, activation_type(source.shape.type)), *uploader_);
+  }
+
+  void write(void* to, std::span<const std::byte> bytes) override {
+    finish();
+    copy_and_wait(to, bytes.data(), bytes.size(), cudaMemcpyHostToDevice);
+  }
+
+  void read(const void* from, std::span<std::byte> out) override {
+    finish();
+    copy_and_wait(out.data(), from, out.size(), cudaMemcpyDeviceToHost);
+  }
+
+  void reserve(const Workload& workload) override {
+    finish();
+    uploader_.reset();  // loading is usually over, and it holds threads and pinned memory
+    step_.emplace(traits_, needs_of(traits_, workload), options_.graphs);
+    linear_.emplace(traits_, workload);
+  }
+
+  std::int64_t reserved_bytes(const Workload& workload) const override {
+    return static_cast<std::int64_t>(Step::device_bytes(needs_of(traits_, workload)));
+  }
+
+  void begin(StepKind kind) override { step().begin(kind); }
+
+  void run(const Embed& op) override {
+    record(op.out, [&] { record_embed(*step_, op); });
+  }
+
+  void run(const Gather& op) override {
+    record(op.out, [&] { record_gather(*step_, op); });
+  }
+
+  void run(const Linear& op) override {
+    record(op.out, [&] { linear_->record(*step_, op); });
+  }
+
+  void run(const Rotations& op) override {
+    record(op.out, [&] { record_rotations(*step_, op); });
+  }
+
+  void run(const Attention& op) override {
+    record(op.out, [&] { record_attention(*step_, op); });
+  }
+
+  void run(const Choose& op) override {
+    const int rows = op.logits.rows;
+    if (rows == 0 || try_to_record([&] { record_choose(*step_, op); })) return;
+    SLUICE_CHECK(rows > 1);
+    run(slice(op, 0, rows / 2));
+    run(slice(op, rows / 2, rows - rows / 2));
+  }
+
+  void finish() override {
+    if (uploader_) uploader_->wait();
+    if (step_) step_->finish();
+  }
+
+  std::uint64_t heartbeat() const override { return step_ ? step_->heartbeat() : 0; }
+
+ private:
+  Step& step() {
+    SLUICE_CHECK(step_.has_value());
+    return *step_;
+  }
+
+  // Returns false if the operation does not fit even in an empty step.
+  bool try_to_record(FunctionRef<void()> operation) {
+    if (step().try_to(operation)) return true;
+    const bool exact = step_->kind().exact;
+    finish();
+    step_->begin({.exact = exact});  // the rest of a split step is not worth a graph
+    return step_->try_to(operation);
+  }
+
+  void record(const Matrix& out, FunctionRef<void()> operation) {
+    const bool fits = out.rows == 0 || try_to_record(operation);
+    SLUICE_CHECK(fits);
+  }
+
+  Options options_;
+  Traits traits_;
+  std::optional<Uploader> uploader_;
+  std::optional<LinearRunner> linear_;
+  std::optional<Step> step_;  // its graphs may refer to what `linear_` owns
+};
+
+std::string driver_problem() {
+  int version = 0;
+  if (cudaDriverGetVersion(&version) != cudaSuccess || version == 0) {
+    return "no NVIDIA driver was found";
+  }
+  return fmt::format("the NVIDIA driver supports CUDA {}.{}, and {} is needed", version / 1000,
+                     version % 1000 / 10, CUDART_VERSION / 1000);
+}
+
+}  // namespace
+
+std::optional<std::string> why_unavailable() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaErrorInsufficientDriver) return driver_problem();
+  if (status == cudaErrorNoDevice || (status == cudaSuccess && count == 0)) {
+    return "no NVIDIA GPU is visible";
+  }
+  try {
+    check(status, "start");
+    const Traits traits = read_traits();
+    if (traits.architecture < kOldestArchitecture) {
+      return fmt::format("the {} is sm_{}, and sm_{} or later is needed", traits.name,
+                         traits.architecture, kOldestArchitecture);
+    }
+    free_device_memory();  // makes the context, which fails if the GPU is taken or full
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return std::nullopt;
+}
+
+std::unique_ptr<Device> make_device(const Options& options) {
+  if (const auto reason = why_unavailable()) throw Error("{}", *reason);
+  return std::make_unique<CudaDevice>(options);
+}
+
+}  // namespace sluice::kernels::cuda

@@ -34,7 +34,7 @@ class Uploader {
     Event sent;
   };
 
-  Slot& next_slot(std::size_t granule);
+  Slot& next_slot(std::size_t bytes);
 
   ThreadPool pool_;
   Stream stream_;

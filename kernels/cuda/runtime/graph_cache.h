@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <list>
+#include <string>
+
+#include "kernels/cuda/runtime/handles.h"
+#include "kernels/cuda/runtime/launch_list.h"
+
+namespace sluice::kernels::cuda {
+
+// CUDA graphs, found by the launches that they hold, and captured when first wanted.
+class GraphCache {
+ public:
+  // Graphs take device memory that no plan can count. A server needs a few for each row bucket.
+  static constexpr std::size_t kCapacity = 96;
+
+  // Has the effect of enqueueing all of `launches`.
+  void launch(LaunchList& launches, cudaStream_t stream);
+
+ private:
+  struct Entry {
+    std::string launches;
+    Handle<cudaGraphExec_t, cudaGraphExecDestroy> graph;
+  };
+
+  std::list<Entry> entries_;  // the latest used comes first, and is nearly always the one wanted
+};
+
+}  // namespace sluice::kernels::cuda

@@ -1,0 +1,63 @@
+#include "kernels/cuda/runtime/uploader.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/types.h"
+#include "kernels/cuda/runtime/memory.h"
+
+namespace sluice::kernels::cuda {
+namespace {
+
+// One copy: long enough to fill the bus, and small enough that pinning it takes no time.
+constexpr std::size_t kCopyBytes = 32 << 20;
+// One thread's work at a time.
+constexpr std::size_t kPieceBytes = 1 << 20;
+
+}  // namespace
+
+Uploader::Uploader(int threads) : pool_(threads), stream_(make_stream()) {
+  for (Slot& slot : slots_) slot.sent = make_event();
+}
+
+Uploader::~Uploader() { check_release(cudaStreamSynchronize(stream_.get())); }
+
+Buffer Uploader::upload(std::size_t bytes, std::size_t granule, Fill fill) {
+  SLUICE_CHECK(granule > 0 && bytes % granule == 0);
+  const std::size_t piece = round_up(kPieceBytes, granule);
+  const std::size_t most = std::max<std::size_t>(kCopyBytes / piece, 1) * piece;
+  Buffer buffer = allocate_on_device(bytes);
+  for (std::size_t offset = 0; offset < bytes; offset += most) {
+    const std::size_t count = std::min(most, bytes - offset);
+    const Slot& slot = next_slot(count);
+    pool_.run(static_cast<int>(ceil_div(count, piece)), [&](int index, int) {
+      const std::size_t start = index * piece;
+      fill(offset + start, {slot.pinned.data() + start, std::min(piece, count - start)});
+    });
+    check(cudaMemcpyAsync(buffer.data() + offset, slot.pinned.data(), count, cudaMemcpyHostToDevice,
+                          stream_.get()),
+          "upload weights");
+    check(cudaEventRecord(slot.sent.get(), stream_.get()), "record an event");
+  }
+  return buffer;
+}
+
+Buffer Uploader::upload(std::span<const std::byte> bytes) {
+  return upload(bytes.size(), 1, [&](std::size_t offset, std::span<std::byte> out) {
+    std::ranges::copy(bytes.subspan(offset, out.size()), out.begin());
+  });
+}
+
+void Uploader::wait() { check(cudaStreamSynchronize(stream_.get()), "upload weights"); }
+
+Uploader::Slot& Uploader::next_slot(std::size_t bytes) {
+  Slot& slot = slots_[turn_++ % slots_.size()];
+  check(cudaEventSynchronize(slot.sent.get()), "upload weights");
+  if (slot.pinned.size() < bytes) {
+    slot.pinned = {};
+    slot.pinned = allocate_pinned(bytes);
+  }
+  return slot;
+}
+
+}  // namespace sluice::kernels::cuda
