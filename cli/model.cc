@@ -71,6 +71,12 @@ Flags model_flags(ModelOptions& options) {
        integer(engine.max_num_batched_tokens, 1, 1 << 20)},
       {"kv-cache-memory-bytes", "SIZE", "The KV cache's size, such as 4G (default: fitted)",
        integer(engine.kv_cache_memory_bytes, 1, kMaxInt64)},
+      {"gpu-memory-utilization", "X", "The share of a GPU's memory to use (default: 0.92)",
+       real(engine.gpu_memory_utilization, 0, 1)},
+      {"enforce-eager", "", "Launch kernels one by one, never as CUDA graphs",
+       toggle(engine.enforce_eager)},
+      {"exact", "", "On a GPU, make every request exact, not only those with a seed",
+       toggle(engine.exact)},
   };
 }
 

@@ -18,7 +18,7 @@ struct ModelOptions {
   std::string chat_template;
   std::string generation_config = "auto";  // or "vllm", or a folder
   engine::hub::ResolveOptions hub;
-  engine::EngineOptions engine;  // but for model_dir
+  engine::EngineOptions engine{.device = engine::DeviceChoice::kAuto};  // but for model_dir
 };
 
 struct LoadedModel {

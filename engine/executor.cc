@@ -31,7 +31,10 @@ ModelExecutor::ModelExecutor(std::unique_ptr<kernels::Device> device, Decoder mo
     : device_(std::move(device)),
       model_(std::move(model)),
       capacity_(std::move(capacity)),
-      forward_(model_, *device_, capacity_.token_budget, capacity_.num_blocks),
+      forward_(model_, *device_,
+               Forward::workload(model_, *device_, capacity_.token_budget, capacity_.max_sequences,
+                                 capacity_.max_model_len),
+               capacity_.num_blocks),
       rule_builder_(capacity_.vocab_size),
       slots_(capacity_.max_sequences) {
   batch_.sequences.resize(capacity_.cache_groups.size());
@@ -48,14 +51,14 @@ scheduler::StepResult ModelExecutor::collect() {
   for (int index = 0; index < std::ssize(plan.chunks); ++index) {
     add_to_batch(plan.chunks[index], index);
   }
-  forward_.run(batch_);
 
-  scheduler::StepResult result{std::vector<ChunkResult>(plan.chunks.size())};
-  const int outputs = static_cast<int>(predictions_.size());
-  for (int first = 0; first < outputs; first += Forward::kLogitRows) {
-    predict(plan, first, std::min(Forward::kLogitRows, outputs - first), result);
-  }
-  return result;
+  const std::size_t rows = batch_.tokens.size();
+  device_->begin(
+      {.exact = plan.exact, .decode = rows == plan.chunks.size() && rows == predictions_.size()});
+  forward_.run(batch_);
+  choose(plan);
+  device_->finish();
+  return take_choices(plan);
 }
 
 void ModelExecutor::add_to_batch(const Chunk& chunk, int index) {
@@ -85,36 +88,44 @@ void ModelExecutor::add_to_batch(const Chunk& chunk, int index) {
   }
 }
 
-void ModelExecutor::predict(const scheduler::Plan& plan, int first, int count,
-                            scheduler::StepResult& result) {
-  const auto sequence_of = [&](const Prediction& prediction) -> Admission& {
-    return slots_[plan.chunks[prediction.chunk].slot];
-  };
-  std::array<kernels::ChoiceRule, Forward::kLogitRows> rules;
-  std::array<kernels::Choice, Forward::kLogitRows> choices;
-  for (int row = 0; row < count; ++row) {
-    const Prediction& prediction = predictions_[first + row];
-    rules[row] = rule_for(sequence_of(prediction), prediction, rule_storage_[row]);
+void ModelExecutor::choose(const scheduler::Plan& plan) {
+  const int outputs = static_cast<int>(predictions_.size());
+  rule_storage_.resize(outputs);
+  rules_.resize(outputs);
+  choices_.assign(outputs, {});
+  for (int row = 0; row < outputs; ++row) {
+    const Prediction& prediction = predictions_[row];
+    rules_[row] =
+        rule_for(slots_[plan.chunks[prediction.chunk].slot], prediction, rule_storage_[row]);
   }
-  device_->run(kernels::Choose{forward_.logits(first, count), std::span(rules).first(count),
-                               std::span(choices).first(count)});
+  for (int first = 0; first < outputs; first += forward_.logit_rows()) {
+    const int count = std::min(forward_.logit_rows(), outputs - first);
+    device_->run(kernels::Choose{forward_.logits(first, count),
+                                 std::span(rules_).subspan(first, count),
+                                 std::span(choices_).subspan(first, count)});
+  }
+}
 
-  for (int row = 0; row < count; ++row) {
-    const Prediction& prediction = predictions_[first + row];
-    const kernels::Choice& choice = choices[row];
-    ChunkResult& out = result.chunks[prediction.chunk];
+scheduler::StepResult ModelExecutor::take_choices(const scheduler::Plan& plan) {
+  scheduler::StepResult result{std::vector<ChunkResult>(plan.chunks.size())};
+  for (std::size_t row = 0; row < predictions_.size(); ++row) {
+    const auto [chunk, position, sample] = predictions_[row];
+    const kernels::Choice& choice = choices_[row];
+    ChunkResult& out = result.chunks[chunk];
     // Even a failed sequence gets a token, since a plan in flight may already name it.
-    if (prediction.sample)
-      set_token(sequence_of(prediction), prediction.position, choice.chosen.token);
+    if (sample) {
+      set_token(slots_[plan.chunks[chunk].slot], position, choice.finite ? choice.chosen.token : 0);
+    }
     if (!choice.finite) {
       out.non_finite = true;
-    } else if (prediction.sample) {
+    } else if (sample) {
       out.tokens.push_back(choice.chosen.token);
-      if (rules[row].score) out.scores.push_back(score_of(choice, rules[row]));
+      if (rules_[row].score) out.scores.push_back(score_of(choice, rules_[row]));
     } else {
-      out.prompt_scores.push_back(score_of(choice, rules[row]));
+      out.prompt_scores.push_back(score_of(choice, rules_[row]));
     }
   }
+  return result;
 }
 
 kernels::ChoiceRule ModelExecutor::rule_for(const Admission& sequence, const Prediction& prediction,

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <deque>
 #include <memory>
 #include <vector>
@@ -20,7 +19,7 @@ class ModelExecutor final : public scheduler::Executor {
   const scheduler::Capacity& capacity() const override { return capacity_; }
   void submit(scheduler::Plan plan) override { plans_.push_back(std::move(plan)); }
   scheduler::StepResult collect() override;
-  std::uint64_t heartbeat() const override { return forward_.layers_run(); }
+  std::uint64_t heartbeat() const override { return forward_.layers_run() + device_->heartbeat(); }
 
  private:
   // What one output row is for: to sample the token at `position`, or to score the prompt's.
@@ -37,7 +36,8 @@ class ModelExecutor final : public scheduler::Executor {
   };
 
   void add_to_batch(const scheduler::Chunk& chunk, int index);
-  void predict(const scheduler::Plan& plan, int first, int count, scheduler::StepResult& result);
+  void choose(const scheduler::Plan& plan);
+  scheduler::StepResult take_choices(const scheduler::Plan& plan);
   kernels::ChoiceRule rule_for(const scheduler::Admission& sequence, const Prediction& prediction,
                                RuleStorage& storage);
 
@@ -51,8 +51,11 @@ class ModelExecutor final : public scheduler::Executor {
   std::vector<scheduler::Admission> slots_;  // with `tokens` kept up to date
 
   Batch batch_;
-  std::vector<Prediction> predictions_;  // parallel to the batch's output rows
-  std::array<RuleStorage, Forward::kLogitRows> rule_storage_;
+  // All parallel to the batch's output rows.
+  std::vector<Prediction> predictions_;
+  std::vector<RuleStorage> rule_storage_;
+  std::vector<kernels::ChoiceRule> rules_;
+  std::vector<kernels::Choice> choices_;
 };
 
 }  // namespace sluice::engine

@@ -14,28 +14,27 @@ namespace {
 
 using kernels::kBlockTokens;
 
-constexpr int kDefaultSequences = 256;
-
 // A full step should take about this long, since every stream waits for it between two tokens.
 constexpr double kStepSeconds = 0.25;
 // With fewer tokens, a step would spend its time waiting for the weights.
 constexpr int kSmallestBudget = 36;
-constexpr int kLargestBudget = 2048;
 
 // The prefix cache fills any pool in the end, and the machine has other uses for its memory.
 constexpr std::int64_t kDefaultPoolBytes = std::int64_t{4} << 30;
+// A GPU has no other uses, but for a tiny model the host's index of the pool would grow huge.
+constexpr std::int64_t kMostPoolTokens = 1 << 24;
 constexpr int kMostBlocks = std::numeric_limits<int>::max() / kBlockTokens;
 
 int default_token_budget(const Decoder& model, const kernels::Device& device) {
   double per_token = 0;
-  for (const auto& [attention, feed_forward] : model.layers) {
-    for (const kernels::Weight* weight :
-         {&attention.qkv, &attention.output, &feed_forward.up, &feed_forward.down}) {
+  for (const DecoderLayer& layer : model.layers) {
+    for (const kernels::Weight* weight : layer.weights()) {
       per_token += static_cast<double>(weight->shape.rows) * weight->shape.cols;
     }
   }
   const double tokens = kStepSeconds * device.multiply_adds_per_second() / per_token;
-  return static_cast<int>(std::clamp<double>(tokens, kSmallestBudget, kLargestBudget));
+  return static_cast<int>(
+      std::clamp<double>(tokens, kSmallestBudget, device.profile().largest_budget));
 }
 
 // Conversions between the pool's bytes and the tokens of one sequence.
@@ -66,36 +65,43 @@ std::int64_t pool_bytes(const EngineOptions& options, std::int64_t free,
 }  // namespace
 
 scheduler::Capacity fit_capacity(const EngineOptions& options, const Decoder& model,
-                                 const kernels::Device& device) {
+                                 const kernels::Device& device, const MemoryShare& share) {
+  const kernels::Profile profile = device.profile();
   int length = options.max_model_len.value_or(model.context_length);
   if (length > model.context_length) {
     throw Error("--max-model-len is {}, but the model's config.json allows at most {}", length,
                 model.context_length);
   }
-  const int sequences = options.max_num_seqs.value_or(kDefaultSequences);
+  const int sequences = options.max_num_seqs.value_or(profile.sequences);
   const int budget = options.max_num_batched_tokens.value_or(default_token_budget(model, device));
-  const std::int64_t activations = Forward::activation_bytes(model, budget);
-  const std::int64_t free = device.free_memory() - activations;
+  const bool fills_share = profile.own_memory && !options.kv_cache_memory_bytes;
+  const char* size_flag = fills_share ? "--gpu-memory-utilization" : "--kv-cache-memory-bytes";
+  const std::int64_t activations = Forward::working_bytes(
+      model, device, Forward::workload(model, device, budget, sequences, length));
+  const std::int64_t free = share.remaining() - activations;
   if (free <= 0) {
-    throw Error("steps of {} tokens need {}, which is not free; lower --max-num-batched-tokens",
-                budget, format_bytes(activations));
+    throw Error("steps of {} tokens need {}, which is not free; lower --max-num-batched-tokens{}",
+                budget, format_bytes(activations),
+                fills_share ? " or raise --gpu-memory-utilization" : "");
   }
 
   const CacheLayout layout(model, device);
   const auto block_bytes = static_cast<std::int64_t>(layout.block_bytes);
   const PoolUnits units{block_bytes * std::ssize(layout.groups)};
-  const std::int64_t pool = pool_bytes(options, free, units.bytes_for(length), sequences);
+  const std::int64_t pool = fills_share
+                                ? std::min(free, units.bytes_for(kMostPoolTokens))
+                                : pool_bytes(options, free, units.bytes_for(length), sequences);
   if (const std::int64_t room = units.tokens_in(pool); room < length) {
     if (options.max_model_len || room == 0) {
       throw Error(
           "a context of {} tokens needs {} of KV cache, but there is {}; lower "
-          "--max-model-len or raise --kv-cache-memory-bytes",
-          length, format_bytes(units.bytes_for(length)), format_bytes(pool));
+          "--max-model-len or raise {}",
+          length, format_bytes(units.bytes_for(length)), format_bytes(pool), size_flag);
     }
     log::warning(
         "the context is cut from {} to {} tokens to fit {} of KV cache; "
-        "--kv-cache-memory-bytes sets that size",
-        length, room, format_bytes(pool));
+        "{} sets that size",
+        length, room, format_bytes(pool), size_flag);
     length = static_cast<int>(room);
   }
 
@@ -109,7 +115,8 @@ scheduler::Capacity fit_capacity(const EngineOptions& options, const Decoder& mo
           .token_budget = budget,
           .block_size = kBlockTokens,
           .num_blocks = static_cast<int>(blocks),
-          .cache_groups = layout.groups};
+          .cache_groups = layout.groups,
+          .always_exact = options.exact || profile.always_exact};
 }
 
 }  // namespace sluice::engine

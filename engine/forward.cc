@@ -10,45 +10,86 @@ namespace {
 using kernels::Linear;
 using kernels::Matrix;
 
-int widest_activation(const Decoder& model) {
-  int widest = std::max(model.hidden_size(), model.heads.qkv_width());
-  for (const DecoderLayer& layer : model.layers) {
-    widest = std::max(widest, layer.feed_forward.up.shape.outputs());
-  }
-  return widest;
-}
+std::size_t bytes_of(const Matrix& matrix) { return matrix.rows * matrix.row_bytes(); }
 
 }  // namespace
 
-Forward::Activations::Activations(kernels::Device& device, int rows, int cols)
-    : buffer_(device.allocate(sizeof(float) * rows * cols)) {}
+// The largest that each kind of activation gets.
+struct Forward::Shapes {
+  Shapes(const Decoder& model, const kernels::Device& device, const kernels::Workload& workload) {
+    const kernels::DType narrow = device.activation_type(model.embedding.shape.type);
+    int widest = model.heads.qkv_width();
+    for (const DecoderLayer& layer : model.layers) {
+      widest = std::max(widest, layer.feed_forward.up.shape.outputs());
+    }
+    hidden = {.rows = workload.rows, .cols = model.hidden_size()};
+    wide = {.rows = workload.rows, .cols = widest, .type = narrow};
+    attended = {.rows = workload.rows, .cols = model.heads.query_width(), .type = narrow};
+    logits = {.rows = workload.logit_rows, .cols = model.vocab_size()};
+    rotations = {.rows = workload.rows, .cols = model.heads.size};
+  }
+
+  Matrix hidden;
+  Matrix wide;
+  Matrix attended;
+  Matrix logits;
+  Matrix rotations;
+};
+
+Forward::Activations::Activations(kernels::Device& device, const Matrix& largest)
+    : buffer_(device.allocate(bytes_of(largest))), type_(largest.type) {}
 
 Matrix Forward::Activations::view(int rows, int cols) const {
-  SLUICE_CHECK(sizeof(float) * rows * cols <= buffer_.size());
-  return {buffer_.data<float>(), rows, cols};
+  const Matrix matrix{buffer_.data(), rows, cols, type_};
+  SLUICE_CHECK(bytes_of(matrix) <= buffer_.size());
+  return matrix;
 }
 
-Forward::Forward(const Decoder& model, kernels::Device& device, int max_rows, int num_blocks)
+kernels::Workload Forward::workload(const Decoder& model, const kernels::Device& device, int rows,
+                                    int sequences, int context) {
+  kernels::Workload workload{.rows = rows,
+                             .vocab_size = model.vocab_size(),
+                             .logit_rows = std::min(rows, device.profile().logit_rows),
+                             .heads = model.heads,
+                             .sequences = std::min(rows, sequences),
+                             .context = context};
+  for (const DecoderLayer& layer : model.layers) {
+    for (const kernels::Weight* weight : layer.weights()) {
+      workload.linear_inputs = std::max(workload.linear_inputs, weight->shape.cols);
+      workload.linear_outputs = std::max(workload.linear_outputs, weight->shape.rows);
+    }
+  }
+  return workload;
+}
+
+std::int64_t Forward::working_bytes(const Decoder& model, const kernels::Device& device,
+                                    const kernels::Workload& workload) {
+  const Shapes shapes(model, device, workload);
+  const std::size_t activations = 2 * bytes_of(shapes.hidden) + bytes_of(shapes.wide) +
+                                  bytes_of(shapes.attended) + bytes_of(shapes.logits) +
+                                  model.ropes.size() * bytes_of(shapes.rotations);
+  return static_cast<std::int64_t>(activations) + device.reserved_bytes(workload);
+}
+
+Forward::Forward(const Decoder& model, kernels::Device& device, const kernels::Workload& workload,
+                 int num_blocks)
+    : Forward(model, device, Shapes(model, device, workload), num_blocks) {
+  device.reserve(workload);
+}
+
+Forward::Forward(const Decoder& model, kernels::Device& device, const Shapes& shapes,
+                 int num_blocks)
     : model_(model),
       device_(device),
+      logit_rows_(shapes.logits.rows),
       cache_layout_(model, device),
       cache_(device.allocate(num_blocks * cache_layout_.block_bytes)),
-      hidden_(device, max_rows, model.hidden_size()),
-      output_hidden_(device, max_rows, model.hidden_size()),
-      wide_(device, max_rows, widest_activation(model)),
-      attended_(device, max_rows, model.heads.query_width()),
-      logits_(device, kLogitRows, model.vocab_size()) {
-  while (rotations_.size() < model.ropes.size()) {
-    rotations_.emplace_back(device, max_rows, model.heads.size);
-  }
-  device.reserve({max_rows, widest_activation(model), model.vocab_size()});
-}
-
-std::int64_t Forward::activation_bytes(const Decoder& model, int max_rows) {
-  // The widest counts twice, for the device's scratch copy.
-  const std::int64_t row =
-      2 * model.hidden_size() + 2 * widest_activation(model) + model.heads.query_width();
-  return std::int64_t{sizeof(float)} * (row * max_rows + kLogitRows * model.vocab_size());
+      hidden_(device, shapes.hidden),
+      output_hidden_(device, shapes.hidden),
+      wide_(device, shapes.wide),
+      attended_(device, shapes.attended),
+      logits_(device, shapes.logits) {
+  while (rotations_.size() < model.ropes.size()) rotations_.emplace_back(device, shapes.rotations);
 }
 
 void Forward::run(const Batch& batch) {
@@ -57,7 +98,7 @@ void Forward::run(const Batch& batch) {
   for (int index = 0; index < layers; ++index) {
     const DecoderLayer& layer = model_.layers[index];
     Matrix attended = attend(batch, index, hidden);
-    if (index == layers - 1) {
+    if (index == layers - 1 && std::ssize(batch.output_rows) < hidden.rows) {
       // Once the last keys and values are cached, only rows that lead to logits matter.
       attended = keep_outputs(batch, attended, wide_);
       hidden = keep_outputs(batch, hidden, output_hidden_);
@@ -67,12 +108,13 @@ void Forward::run(const Batch& batch) {
     feed_forward(layer.feed_forward, hidden);
     layers_run_.fetch_add(1, std::memory_order_relaxed);
   }
+  outputs_ = hidden;
 }
 
 Matrix Forward::logits(int first_output, int count) {
-  const Matrix hidden = output_hidden_.view(first_output + count, model_.hidden_size());
+  SLUICE_CHECK(first_output + count <= outputs_.rows);
   const Matrix out = logits_.view(count, model_.vocab_size());
-  device_.run(Linear{.in = hidden.slice(first_output, count),
+  device_.run(Linear{.in = outputs_.slice(first_output, count),
                      .norm = model_.final_norm.view(),
                      .weight = &model_.head(),
                      .out = out});

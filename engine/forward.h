@@ -15,7 +15,7 @@ struct Batch {
   std::vector<TokenId> tokens;
   std::vector<std::int32_t> positions;
   std::vector<std::vector<kernels::SequenceRows>> sequences;  // per cache group
-  std::vector<std::int32_t> output_rows;                      // those whose logits are wanted
+  std::vector<std::int32_t> output_rows;  // those whose logits are wanted, in order
 
   // Keeps the memory, and the number of groups.
   void clear() {
@@ -26,34 +26,44 @@ struct Batch {
   }
 };
 
-// Runs a Decoder. It owns the activations and the KV pool, all allocated up front.
+// Runs a Decoder. It owns the activations and the KV pool, all allocated up front. Its calls
+// belong to a step of the device.
 class Forward {
  public:
-  // Logits are by far the widest activations, so they are made this many rows at a time.
-  static constexpr int kLogitRows = 24;
+  // The operations of steps with up to so many rows and sequences, of up to `context` tokens.
+  static kernels::Workload workload(const Decoder& model, const kernels::Device& device, int rows,
+                                    int sequences, int context);
 
-  Forward(const Decoder& model, kernels::Device& device, int max_rows, int num_blocks);
+  // All the device memory that it takes, but for the KV pool.
+  static std::int64_t working_bytes(const Decoder& model, const kernels::Device& device,
+                                    const kernels::Workload& workload);
 
-  // About how much memory the activations take.
-  static std::int64_t activation_bytes(const Decoder& model, int max_rows);
+  Forward(const Decoder& model, kernels::Device& device, const kernels::Workload& workload,
+          int num_blocks);
 
   // Runs the layers, adding the batch to the cache.
   void run(const Batch& batch);
 
-  // For some of the last batch's output rows. Valid until the next call.
+  // For up to logit_rows() of the last batch's output rows. Valid until the next call.
   kernels::Matrix logits(int first_output, int count);
+  int logit_rows() const { return logit_rows_; }
 
   std::uint64_t layers_run() const { return layers_run_.load(std::memory_order_relaxed); }
 
  private:
   class Activations {
    public:
-    Activations(kernels::Device& device, int rows, int cols);
+    Activations(kernels::Device& device, const kernels::Matrix& largest);
     kernels::Matrix view(int rows, int cols) const;
 
    private:
     kernels::Buffer buffer_;
+    kernels::DType type_;
   };
+
+  struct Shapes;
+
+  Forward(const Decoder& model, kernels::Device& device, const Shapes& shapes, int num_blocks);
 
   kernels::Matrix embed(const Batch& batch);
   kernels::Matrix attend(const Batch& batch, int layer, kernels::Matrix hidden);
@@ -62,6 +72,7 @@ class Forward {
 
   const Decoder& model_;
   kernels::Device& device_;
+  int logit_rows_;
   CacheLayout cache_layout_;
   kernels::Buffer cache_;
   Activations hidden_;
@@ -70,6 +81,7 @@ class Forward {
   Activations attended_;
   Activations logits_;
   std::vector<Activations> rotations_;
+  kernels::Matrix outputs_;  // the last batch's output rows, after the last layer
   std::atomic<std::uint64_t> layers_run_ = 0;
 };
 

@@ -2,28 +2,20 @@
 
 #include <chrono>
 
-#include "base/error.h"
 #include "base/log.h"
 #include "base/machine.h"
 #include "engine/executor.h"
 #include "engine/fit.h"
 #include "engine/models/families.h"
-#include "kernels/cpu/device.h"
+#include "engine/quick_check.h"
 
 namespace sluice::engine {
-namespace {
-
-std::unique_ptr<kernels::Device> open_device(const EngineOptions& options) {
-  if (options.device == DeviceChoice::kCuda) {
-    throw Error("--device cuda: this build has no CUDA back end; use --device cpu");
-  }
-  return kernels::cpu::make_device(options.threads ? *options.threads : usable_cores());
-}
-
-}  // namespace
 
 std::unique_ptr<scheduler::Executor> load(const EngineOptions& options) {
-  return load(options, open_device(options));
+  auto [device, why_no_gpu] = open_device(options.device, options.threads, !options.enforce_eager);
+  std::unique_ptr<scheduler::Executor> executor = load(options, std::move(device));
+  if (why_no_gpu) log::info("running on the CPU, because {}", *why_no_gpu);
+  return executor;
 }
 
 std::unique_ptr<scheduler::Executor> load(const EngineOptions& options,
@@ -34,6 +26,7 @@ std::unique_ptr<scheduler::Executor> load(const EngineOptions& options,
   const std::unique_ptr<Checkpoint> checkpoint =
       options.dummy_weights ? make_dummy_checkpoint(config) : open_safetensors(options.model_dir);
 
+  const MemoryShare share(options, *device);
   WeightLoader loader(*checkpoint, *device);
   Decoder model = family.load(config, loader);
   checkpoint->check_nothing_left();
@@ -42,7 +35,8 @@ std::unique_ptr<scheduler::Executor> load(const EngineOptions& options,
             options.dummy_weights ? "random " : "", name_of(model.embedding.shape.type),
             family.model_type, device->description(), elapsed.count());
 
-  scheduler::Capacity capacity = fit_capacity(options, model, *device);
+  quick_check(*device, model);
+  scheduler::Capacity capacity = fit_capacity(options, model, *device, share);
   return std::make_unique<ModelExecutor>(std::move(device), std::move(model), std::move(capacity));
 }
 

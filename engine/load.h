@@ -6,23 +6,25 @@
 #include <memory>
 #include <optional>
 
+#include "engine/devices.h"
 #include "kernels/device.h"
 #include "scheduler/executor.h"
 
 namespace sluice::engine {
 
-enum class DeviceChoice : std::uint8_t { kAuto, kCpu, kCuda };
-
 // Whatever is left empty is fitted to the model and the machine.
 struct EngineOptions {
   std::filesystem::path model_dir;
   bool dummy_weights = false;  // random weights from config.json alone
-  DeviceChoice device = DeviceChoice::kAuto;
+  DeviceChoice device = DeviceChoice::kCpu;
   std::optional<int> threads;
   std::optional<int> max_model_len;
   std::optional<int> max_num_seqs;
   std::optional<int> max_num_batched_tokens;
   std::optional<std::int64_t> kv_cache_memory_bytes;
+  std::optional<double> gpu_memory_utilization;  // of all its memory, for weights, steps and cache
+  bool enforce_eager = false;                    // use no CUDA graphs
+  bool exact = false;                            // for all requests, not only those that ask
 };
 
 // Loads the model and logs the memory plan. Throws Error, naming the file or flag at fault.

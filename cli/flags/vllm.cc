@@ -17,8 +17,8 @@ constexpr auto kMissingFeatures = std::to_array<MissingFeature>({
     {"there is no authentication or TLS; put a proxy in front",
      " api-key ssl-keyfile ssl-certfile ssl-ca-certs "},
     {"quantized models cannot be loaded", " quantization "},
-    {"there is no GPU engine; size the cache with --kv-cache-memory-bytes",
-     " gpu-memory-utilization cpu-offload-gb swap-space num-gpu-blocks-override "},
+    {"weights and cache stay on one device", " cpu-offload-gb swap-space "},
+    {"size the cache with --kv-cache-memory-bytes", " num-gpu-blocks-override "},
     {"tool calls and structured output are not implemented",
      " tool-call-parser enable-auto-tool-choice structured-outputs-config "},
     {"reasoning is not split from the answer", " reasoning-parser "},
@@ -61,7 +61,6 @@ Flags fixed_vllm_flags() {
          if (!parse_bool(value)) throw Error("is not supported: prefill is always chunked");
        }},
       ignored_switch("trust-remote-code"),    // a model's own code is never run
-      ignored_switch("enforce-eager"),        // nothing is compiled at run time
       ignored_switch("language-model-only"),  // nothing else is loaded
   };
 }

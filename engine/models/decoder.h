@@ -1,6 +1,7 @@
 // A decoder-only transformer, as weights on a device. Families differ only in how they fill it in.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -48,6 +49,10 @@ struct FeedForward {
 struct DecoderLayer {
   SelfAttention attention;
   FeedForward feed_forward;
+
+  std::array<const kernels::Weight*, 4> weights() const {
+    return {&attention.qkv, &attention.output, &feed_forward.up, &feed_forward.down};
+  }
 };
 
 struct Decoder {

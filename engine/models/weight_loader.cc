@@ -74,7 +74,7 @@ Weight WeightLoader::linear(std::initializer_list<Part> parts, int cols, Options
     }
     shape.type = tensor.type;
     shape.rows += rows;
-    claim_memory(tensor, rows * shape.row_bytes());
+    claim_memory(tensor, WeightShape{type_on_device(shape.type), rows, cols}.bytes());
     stack.push_back({options.transposed ? transposed(tensor, rows, cols) : std::move(tensor),
                      rows * shape.row_bytes()});
     if (options.bias) std::ranges::copy(vector(module + ".bias", rows), std::back_inserter(bias));
@@ -82,7 +82,7 @@ Weight WeightLoader::linear(std::initializer_list<Part> parts, int cols, Options
   const auto read = [&](int first_row, std::span<std::byte> out) {
     read_stacked(stack, first_row * shape.row_bytes(), out);
   };
-  return device_.load({shape, read, bias});
+  return device_.load(kernels::converted({shape, read, bias}, type_on_device(shape.type)));
 }
 
 Weight WeightLoader::embedding(const std::string& module, int rows, int cols) {
@@ -122,12 +122,18 @@ std::vector<float> WeightLoader::vector(const std::string& name, int size) {
   return values;
 }
 
+// A device that multiplies in 16 bits needs one type throughout, even if a checkpoint mixes them.
+kernels::DType WeightLoader::type_on_device(kernels::DType stored) {
+  if (!narrow_) narrow_ = device_.activation_type(stored);
+  return *narrow_ == kernels::DType::kF32 ? stored : *narrow_;
+}
+
 // Host memory is overcommitted, so without this check the kernel would kill the process instead.
 void WeightLoader::claim_memory(const Tensor& tensor, std::size_t bytes) {
   bytes_loaded_ += static_cast<std::int64_t>(bytes);
   if (bytes_loaded_ <= free_at_start_) return;
-  throw Error("{} does not fit: the weights need more than the {} of free memory", tensor.origin,
-              format_bytes(free_at_start_));
+  throw Error("{} does not fit: the weights need more than the {} of free memory on {}",
+              tensor.origin, format_bytes(free_at_start_), device_.description());
 }
 
 }  // namespace sluice::engine

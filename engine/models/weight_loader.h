@@ -48,10 +48,12 @@ class WeightLoader {
 
  private:
   std::vector<float> vector(const std::string& name, int size);
+  kernels::DType type_on_device(kernels::DType stored);
   void claim_memory(const Tensor& tensor, std::size_t bytes);
 
   Checkpoint& checkpoint_;
   kernels::Device& device_;
+  std::optional<kernels::DType> narrow_;  // the device's, for the first weight
   std::int64_t free_at_start_;
   std::int64_t bytes_loaded_ = 0;
 };

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+
+#include "engine/load.h"
+#include "kernels/device.h"
+
+namespace sluice::engine {
+
+// The part of a device's memory that one engine may take. Make it before anything is allocated.
+class MemoryShare {
+ public:
+  // Throws Error if the options ask for more than is free.
+  MemoryShare(const EngineOptions& options, const kernels::Device& device);
+
+  // What is not taken yet.
+  std::int64_t remaining() const { return device_.free_memory() - left_to_others_; }
+
+ private:
+  const kernels::Device& device_;
+  std::int64_t left_to_others_ = 0;
+};
+
+}  // namespace sluice::engine
