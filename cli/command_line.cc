@@ -114,12 +114,13 @@ constexpr auto kSubcommands = std::to_array<Subcommand>({
     {"serve", "Serve a model over OpenAI's HTTP API and gRPC", true, parse_as<ServeOptions>},
     {"chat", "Talk to a model in the terminal", false, parse_as<ChatOptions>},
     {"bench", "Measure any OpenAI-compatible server", false, parse_as<bench::Options>},
+    {"selftest", "Check and time the kernels on this machine", false, parse_as<selftest::Options>},
 });
 
 Printout overview() {
   std::string text = "Usage: sluice COMMAND [FLAGS]\n\nCommands:\n";
   for (const Subcommand& command : kSubcommands) {
-    text += fmt::format("  {:<7}{}\n", command.name, command.summary);
+    text += fmt::format("  {:<10}{}\n", command.name, command.summary);
   }
   return {text +
           "\n'sluice COMMAND --help' lists its flags; 'sluice --version' prints the version.\n"};

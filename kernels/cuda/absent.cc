@@ -1,5 +1,6 @@
 // Takes the place of device.cc in builds without CUDA.
 #include "base/error.h"
+#include "kernels/cuda/baseline/baseline.h"
 #include "kernels/cuda/device.h"
 
 namespace sluice::kernels::cuda {
@@ -12,5 +13,7 @@ constexpr const char* kReason = "this build has no CUDA back end";
 std::optional<std::string> why_unavailable() { return kReason; }
 
 std::unique_ptr<Device> make_device(const Options& /*options*/) { throw Error("{}", kReason); }
+
+std::unique_ptr<Baseline> make_baseline() { throw Error("{}", kReason); }
 
 }  // namespace sluice::kernels::cuda

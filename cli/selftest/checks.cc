@@ -1,0 +1,124 @@
+#include "cli/selftest/checks.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+
+namespace sluice::cli::selftest {
+namespace {
+
+using namespace kernels;
+using namespace kernels::harness;
+
+// The cases of one kernel in one type.
+class Suite {
+ public:
+  Suite(Device& device, const Sizes& sizes, Check& result)
+      : device_(device), sizes_(sizes), result_(result) {}
+
+  void linear() {
+    for (int seed = 0; seed < sizes_.random_cases; ++seed) {
+      LinearCase problem = LinearCase::random(seed);
+      problem.shape.type = result_.type;
+      add(check(device_, problem));
+    }
+    // A GPU takes its larger tiles only for real shapes. Thirds of the rows take other tiles.
+    for (WeightShape shape : sizes_.weights) {
+      shape.type = result_.type;
+      for (const int rows : sizes_.row_counts) {
+        const LinearCase problem{.rows = std::min(rows, 300),
+                                 .shape = shape,
+                                 .norm = shape.gated,
+                                 .accumulate = !shape.gated,
+                                 .activation = shape.gated ? Activation::kSilu : Activation::kNone,
+                                 .narrow_in = true,
+                                 .narrow_out = true,
+                                 .repeats = true};
+        add(check(device_, problem, {.pieces = {ceil_div(problem.rows, 3)}}));
+      }
+    }
+  }
+
+  void attention() {
+    constexpr std::array kHeadSizes{64, 128, 80, 96, 256, 16};
+    for (int seed = 0; seed < sizes_.random_cases; ++seed) {
+      // Every third seed is a long case, and each size must get some.
+      AttentionCase problem =
+          AttentionCase::random(seed, kHeadSizes[(seed + seed / 6) % kHeadSizes.size()]);
+      problem.type = result_.type;
+      add(check(device_, problem));
+    }
+    const int context = sizes_.batches.back().context;
+    add(check(device_, AttentionCase{.type = result_.type,
+                                     .heads = {sizes_.heads.group(), 1, sizes_.heads.size},
+                                     .lengths = {context, 21},
+                                     .cached = {context - 6, 0},
+                                     .rope = true}));
+  }
+
+  void lookup() {
+    for (int seed = 0; seed < sizes_.random_cases; ++seed) {
+      LookupCase problem = LookupCase::random(seed);
+      problem.shape.type = result_.type;
+      add(check(device_, problem));
+    }
+  }
+
+  void rotations() {
+    for (int seed = 0; seed < sizes_.random_cases; ++seed) {
+      add(check(device_, RotationsCase::random(seed)));
+    }
+  }
+
+  void choose() {
+    std::uint32_t seed = 0;
+    for (const int vocab_size : {1, 17, 3001, sizes_.vocab_size}) {
+      std::vector<ChoiceCase> rows;
+      while (std::ssize(rows) < std::min(sizes_.random_cases, 20)) {
+        rows.push_back(ChoiceCase::random(seed++, vocab_size));
+      }
+      add(check_choices(device_, rows), static_cast<int>(rows.size()));
+    }
+  }
+
+ private:
+  void add(const Verdict& verdict, int cases = 1) {
+    result_.verdict.add(verdict);
+    result_.cases += cases;
+  }
+
+  Device& device_;
+  const Sizes& sizes_;
+  Check& result_;
+};
+
+}  // namespace
+
+std::vector<Check> run_checks(Device& device, const Sizes& sizes, std::string_view only) {
+  std::vector<Check> checks;
+  const auto run = [&](const char* kernel, DType type, void (Suite::*cases)()) {
+    if (!only.empty() && only != kernel) return;
+    Check& result = checks.emplace_back(Check{.kernel = kernel, .type = type});
+    try {
+      (Suite(device, sizes, result).*cases)();
+    } catch (const Error& error) {
+      result.verdict.add({.failure = error.what()});
+    }
+  };
+
+  // A device with a 16-bit narrow type converts f32 weights, and has no kernels of theirs.
+  const bool narrow = device.activation_type(DType::kF32) != DType::kF32;
+  std::vector<DType> types{DType::kBF16, DType::kF16};
+  if (!narrow) types.push_back(DType::kF32);
+  for (const DType type : types) run("linear", type, &Suite::linear);
+  for (const DType type : types) {
+    if (device.activation_type(type) == type) run("attention", type, &Suite::attention);
+  }
+  for (const DType type : types) run("lookup", type, &Suite::lookup);
+  run("rotations", DType::kF32, &Suite::rotations);
+  run("choose", DType::kF32, &Suite::choose);
+  return checks;
+}
+
+}  // namespace sluice::cli::selftest

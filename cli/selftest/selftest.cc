@@ -1,0 +1,94 @@
+#include "cli/selftest/selftest.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <cstdlib>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/machine.h"
+#include "cli/selftest/checks.h"
+#include "cli/selftest/limits.h"
+#include "cli/selftest/timings.h"
+#include "kernels/cpu/device.h"
+#include "kernels/cpu/routines.h"
+
+namespace sluice::cli::selftest {
+namespace {
+
+using engine::DeviceChoice;
+
+constexpr auto kKernels =
+    std::to_array<std::string_view>({"linear", "attention", "lookup", "rotations", "choose"});
+
+int threads_of(const Options& options) { return options.threads.value_or(usable_cores()); }
+
+std::unique_ptr<kernels::Device> open_device(const Options& options) {
+  if (options.instruction_set.empty()) {
+    auto [device, why_no_gpu] = engine::open_device(options.device, options.threads);
+    if (why_no_gpu) log::info("testing the CPU, because {}", *why_no_gpu);
+    return std::move(device);
+  }
+  if (options.device == DeviceChoice::kCuda) {
+    throw Error("--instruction-set is for the CPU, and does not go with --device cuda");
+  }
+  std::vector<std::string_view> names;
+  for (const kernels::cpu::Routines* routines : kernels::cpu::supported_routines()) {
+    if (routines->name == options.instruction_set) {
+      return kernels::cpu::make_device(threads_of(options), *routines);
+    }
+    names.push_back(routines->name);
+  }
+  throw Error("--instruction-set must be one that this processor has ({}), not '{}'",
+              fmt::join(names, ", "), options.instruction_set);
+}
+
+bool is_gpu(const kernels::Device& device) { return device.profile().own_memory.has_value(); }
+
+void bench(kernels::Device& device, const Options& options, const Sizes& sizes, Report& report) {
+  try {
+    const auto baseline = is_gpu(device) ? kernels::cuda::make_baseline() : nullptr;
+    report.limits = baseline ? measure_gpu_limits(device, *baseline, sizes)
+                             : measure_cpu_limits(device, threads_of(options), sizes);
+    run_timings(device, baseline.get(), sizes, options.kernel, report.timings);
+  } catch (const Error& error) {
+    report.bench_failure = error.what();
+  }
+}
+
+}  // namespace
+
+Flags flags_for(Options& options) {
+  const Setter set_kernel = [&options](std::string_view name) {
+    options.kernel = kKernels[parse_choice(name, kKernels)];
+  };
+  return {
+      {"kernel", "KERNEL", "Only this: linear, attention, lookup, rotations or choose", set_kernel},
+      {"bench", "", "Also time each kernel against the device's limits", toggle(options.bench)},
+      {"device", "auto|cpu|cuda", "What to test",
+       one_of(options.device, {{"auto", DeviceChoice::kAuto},
+                               {"cpu", DeviceChoice::kCpu},
+                               {"cuda", DeviceChoice::kCuda}})},
+      {"threads", "N", "CPU threads (default: fitted)", integer(options.threads, 1, 1024)},
+      {"instruction-set", "NAME", "Test the CPU with avx512, avx2, neon or portable",
+       text(options.instruction_set)},
+      {"small", "", "Few and small shapes, as always on the simulator", toggle(options.small)},
+      {"json", "", "Print the report as JSON", toggle(options.json)},
+  };
+}
+
+int run(const Options& options) {
+  const std::unique_ptr<kernels::Device> device = open_device(options);
+  Report report{.device = device->description()};
+  report.simulated = report.device.find("gpusim") != std::string::npos;
+  const Sizes real_sizes = is_gpu(*device) ? gpu_sizes() : cpu_sizes();
+  const Sizes sizes = options.small || report.simulated ? small_sizes() : real_sizes;
+
+  report.checks = run_checks(*device, sizes, options.kernel);
+  if (options.bench) bench(*device, options, sizes, report);
+  fmt::print("{}", options.json ? format_json(report) : format_table(report));
+  return report.passed() ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+}  // namespace sluice::cli::selftest

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "cli/flags/flag.h"
+#include "engine/devices.h"
+
+namespace sluice::cli::selftest {
+
+struct Options {
+  std::string kernel;  // empty for all
+  engine::DeviceChoice device = engine::DeviceChoice::kAuto;
+  std::optional<int> threads;
+  std::string instruction_set;  // empty for the fastest
+  bool bench = false;
+  bool small = false;
+  bool json = false;
+};
+
+Flags flags_for(Options& options);
+
+// Prints the report. Fails if any kernel did.
+int run(const Options& options);
+
+}  // namespace sluice::cli::selftest

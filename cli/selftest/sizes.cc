@@ -1,0 +1,52 @@
+#include "cli/selftest/sizes.h"
+
+namespace sluice::cli::selftest {
+namespace {
+
+constexpr kernels::DType kBF16 = kernels::DType::kBF16;
+
+}  // namespace
+
+Sizes small_sizes() {
+  return {.random_cases = 3,
+          .weights = {{kBF16, 256, 128, true}},
+          .row_counts = {1, 80},
+          .heads = {4, 1, 64},
+          .batches = {{2, 1, 600}, {1, 40, 40}},
+          .vocab_size = 1000,
+          .working_set = 128 << 10,
+          .seconds = 0};
+}
+
+// Of SmolLM2-135M and Llama-3.2-1B.
+Sizes cpu_sizes() {
+  return {.random_cases = 40,
+          .weights = {{kBF16, 960, 576},
+                      {kBF16, 3072, 576, true},
+                      {kBF16, 16384, 2048, true},
+                      {kBF16, 2048, 8192},
+                      {kernels::DType::kF16, 2048, 2048}},
+          .row_counts = {1, 4, 16, 36, 240},
+          .heads = {32, 8, 64},
+          .batches = {{1, 1, 2048}, {16, 1, 512}, {1, 256, 512}},
+          .vocab_size = 128256,
+          .working_set = 256 << 20,
+          .seconds = 0.2};
+}
+
+// Of Llama-3.1-8B.
+Sizes gpu_sizes() {
+  return {.random_cases = 36,
+          .weights = {{kBF16, 6144, 4096},
+                      {kBF16, 4096, 4096},
+                      {kBF16, 28672, 4096, true},
+                      {kBF16, 4096, 14336}},
+          .row_counts = {1, 16, 64, 256, 2048},
+          .heads = {32, 8, 128},
+          .batches = {{1, 1, 1024}, {1, 1, 32768}, {64, 1, 2048}, {1, 2048, 2048}, {1, 512, 8192}},
+          .vocab_size = 128256,
+          .working_set = 1 << 30,
+          .seconds = 0.1};
+}
+
+}  // namespace sluice::cli::selftest

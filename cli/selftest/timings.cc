@@ -1,0 +1,207 @@
+// A timing is one exact step that repeats an operation over separate copies of its data, as a
+// model's layers do. So it includes that operation's share of launching and waiting.
+
+#include "cli/selftest/timings.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "cli/selftest/stopwatch.h"
+#include "kernels/harness/random.h"
+#include "kernels/harness/tensor.h"
+
+namespace sluice::cli::selftest {
+namespace {
+
+using namespace kernels;
+using harness::Random;
+using harness::Tensor;
+
+constexpr int kMostCopies = 256;
+constexpr int kWeightPeriod = 37;  // rows that repeat cost less to make, and as much to read
+
+class Timer {
+ public:
+  Timer(Device& device, cuda::Baseline* baseline, const Sizes& sizes, std::vector<Timing>& timings)
+      : device_(device), baseline_(baseline), sizes_(sizes), timings_(timings) {}
+
+  void linear(const WeightShape& shape);
+  void attention(const Batch& batch);
+  void lookup(int rows);
+  void rotations(int rows);
+  void choose(int rows, const char* name, ChoiceRule rule);
+
+ private:
+  int copies_of(std::size_t bytes) const {
+    return std::min<std::size_t>(ceil_div(sizes_.working_set, bytes), kMostCopies);
+  }
+
+  Tensor random_tensor(int rows, int cols, DType type = DType::kF32) {
+    return {device_, Random(0).values(rows * cols, 1), cols, type};
+  }
+
+  template <class Operation>
+  Timing& time(Timing timing, const std::vector<Operation>& operations, StepKind kind) {
+    const double step = shortest_run(sizes_.seconds, [&] {
+      device_.begin(kind);
+      for (const Operation& op : operations) device_.run(op);
+      device_.finish();
+    });
+    timing.seconds = step / operations.size();
+    return timings_.emplace_back(std::move(timing));
+  }
+
+  Device& device_;
+  cuda::Baseline* baseline_;
+  const Sizes& sizes_;
+  std::vector<Timing>& timings_;
+};
+
+void Timer::linear(const WeightShape& shape) {
+  const int most_rows = sizes_.row_counts.back();
+  device_.reserve({.rows = most_rows, .linear_inputs = shape.cols, .linear_outputs = shape.rows});
+  const DType narrow = device_.activation_type(shape.type);
+  std::vector<Weight> weights(copies_of(shape.bytes()));
+  for (Weight& weight : weights) {
+    weight = harness::load_random_weight(device_, shape, false, 0, kWeightPeriod);
+  }
+  const Tensor in = random_tensor(most_rows, shape.cols, narrow);
+  const Buffer out = device_.allocate(size_of(narrow) * most_rows * shape.rows);
+
+  for (const int rows : sizes_.row_counts) {
+    std::vector<Linear> products;
+    products.reserve(weights.size());
+    for (const Weight& weight : weights) {
+      products.push_back({.in = in.matrix().slice(0, rows),
+                          .weight = &weight,
+                          .activation = shape.gated ? Activation::kSilu : Activation::kNone,
+                          .out = {out.data(), rows, shape.outputs(), narrow}});
+    }
+    const StepKind kind{.decode = rows <= device_.profile().sequences};
+    const double activations = 1.0 * size_of(narrow) * rows * (shape.cols + shape.outputs());
+    Timing& timing =
+        time({.kernel = "linear",
+              .problem = fmt::format("{} {}x{}{}, rows {}", name_of(shape.type), shape.rows,
+                                     shape.cols, shape.gated ? " gated" : "", rows),
+              .bytes = shape.bytes() + activations,
+              .operations = 2.0 * rows * shape.rows * shape.cols},
+             products, kind);
+    if (baseline_ != nullptr && baseline_->multiply(products, kind)) {
+      timing.cublaslt_seconds =
+          shortest_run(sizes_.seconds, [&] { baseline_->multiply(products, kind); }) /
+          products.size();
+    }
+  }
+}
+
+void Timer::attention(const Batch& batch) {
+  const Heads& heads = sizes_.heads;
+  const int rows = batch.sequences * batch.rows;
+  device_.reserve(
+      {.rows = rows, .heads = heads, .sequences = batch.sequences, .context = batch.context});
+  const int blocks_each = ceil_div(batch.context, kBlockTokens);
+  std::vector<std::int32_t> blocks(batch.sequences * blocks_each);
+  std::iota(blocks.begin(), blocks.end(), 0);
+  std::vector<SequenceRows> sequences(batch.sequences);
+  for (int index = 0; index < batch.sequences; ++index) {
+    sequences[index] = {index * batch.rows, batch.rows, batch.context - batch.rows,
+                        std::span(blocks).subspan(index * blocks_each, blocks_each)};
+  }
+
+  // Whatever the layout of a block, these are plausible keys and values.
+  const DType narrow = device_.activation_type(DType::kBF16);
+  const std::size_t block_bytes = device_.kv_block_bytes(heads);
+  std::vector<std::byte> filling(block_bytes * blocks.size());
+  encode(narrow == DType::kF32 ? DType::kF16 : narrow, Random(0).values(block_bytes / 2, 1),
+         std::span(filling).first(block_bytes));
+  for (std::size_t at = block_bytes; at < filling.size(); at += block_bytes) {
+    std::copy_n(filling.begin(), block_bytes, &filling[at]);
+  }
+
+  const Tensor qkv = random_tensor(rows, heads.qkv_width(), narrow);
+  const Tensor out = Tensor::poisoned(device_, rows, heads.query_width(), narrow);
+  // Prefill is bound by arithmetic, so there the caches hardly matter.
+  std::vector<Buffer> caches(batch.rows == 1 ? copies_of(filling.size()) : 4);
+  std::vector<Attention> layers;
+  for (Buffer& cache : caches) {
+    cache = device_.allocate(filling.size());
+    device_.write(cache.data(), filling);
+    layers.push_back({.qkv = qkv.matrix(),
+                      .heads = heads,
+                      .sequences = sequences,
+                      .cache = {cache.data(), block_bytes},
+                      .scale = 1 / std::sqrt(static_cast<float>(heads.size)),
+                      .out = out.matrix()});
+  }
+  const double mean_seen = batch.context - (batch.rows - 1) / 2.0;
+  time(
+      {.kernel = "attention",
+       .problem = fmt::format("{}/{} heads of {}, {} x {} rows, context {}", heads.query, heads.kv,
+                              heads.size, batch.sequences, batch.rows, batch.context),
+       .bytes = 1.0 * filling.size() + rows * (qkv.matrix().row_bytes() + out.matrix().row_bytes()),
+       .operations = 4.0 * rows * heads.query_width() * mean_seen},
+      layers, {.decode = batch.rows == 1});
+}
+
+void Timer::lookup(int rows) {
+  device_.reserve({.rows = rows});
+  const WeightShape shape{DType::kBF16, rows, sizes_.heads.query_width()};
+  const Weight table = harness::load_random_weight(device_, shape, false, 0, kWeightPeriod);
+  std::vector<std::int32_t> ids(rows);
+  std::iota(ids.rbegin(), ids.rend(), 0);
+  const Tensor out = Tensor::poisoned(device_, rows, shape.cols);
+  time({.kernel = "lookup",
+        .problem = fmt::format("bf16 rows of {}, rows {}", shape.cols, rows),
+        .bytes = 1.0 * shape.bytes() + rows * out.matrix().row_bytes()},
+       std::vector{Embed{&table, ids, out.matrix()}}, {});
+}
+
+void Timer::rotations(int rows) {
+  device_.reserve({.rows = rows});
+  std::vector<std::int32_t> positions(rows);
+  std::iota(positions.begin(), positions.end(), 0);
+  const Buffer frequencies = device_.upload(Random(0).values(sizes_.heads.size / 2, 1));
+  const Tensor out = Tensor::poisoned(device_, rows, sizes_.heads.size);
+  time({.kernel = "rotations",
+        .problem = fmt::format("heads of {}, rows {}", sizes_.heads.size, rows),
+        .bytes = 1.0 * rows * out.matrix().row_bytes()},
+       std::vector{Rotations{positions, frequencies.data<float>(), 1, out.matrix()}}, {});
+}
+
+void Timer::choose(int rows, const char* name, ChoiceRule rule) {
+  device_.reserve({.rows = rows, .vocab_size = sizes_.vocab_size, .logit_rows = rows});
+  const Tensor logits(device_, Random(0).values(rows * sizes_.vocab_size, 12), sizes_.vocab_size);
+  const std::vector rules(rows, rule);
+  std::vector<Choice> choices(rows);
+  time({.kernel = "choose",
+        .problem = fmt::format("{} of {}, rows {}", name, sizes_.vocab_size, rows),
+        .bytes = 1.0 * rows * logits.matrix().row_bytes()},
+       std::vector{Choose{logits.matrix(), rules, choices}}, {.decode = true});
+}
+
+}  // namespace
+
+void run_timings(Device& device, cuda::Baseline* baseline, const Sizes& sizes,
+                 std::string_view only, std::vector<Timing>& timings) {
+  Timer timer(device, baseline, sizes, timings);
+  const auto wanted = [&](std::string_view kernel) { return only.empty() || only == kernel; };
+  if (wanted("linear")) {
+    for (const WeightShape& shape : sizes.weights) timer.linear(shape);
+  }
+  if (wanted("attention")) {
+    for (const Batch& batch : sizes.batches) timer.attention(batch);
+  }
+  if (wanted("lookup")) timer.lookup(sizes.row_counts.back());
+  if (wanted("rotations")) timer.rotations(sizes.row_counts.back());
+  if (wanted("choose")) {
+    for (const int rows : {1, std::ranges::max(sizes.batches, {}, &Batch::sequences).sequences}) {
+      timer.choose(rows, "greedy", {});
+      timer.choose(rows, "top_p 0.9", {.temperature = 1, .top_p = 0.9F, .uniform = 0.5});
+    }
+  }
+}
+
+}  // namespace sluice::cli::selftest
