@@ -118,6 +118,7 @@ Value Interpreter::evaluate(const ast::Conditional& node) {
 Arguments Interpreter::evaluate(const std::vector<ast::Argument>& list) {
   using Kind = ast::Argument::Kind;
   Arguments arguments;
+  Allocation unpacked;
   for (const ast::Argument& argument : list) {
     Value value = evaluate(argument.value);
     if (argument.kind == Kind::kPositional) {
@@ -126,16 +127,15 @@ Arguments Interpreter::evaluate(const std::vector<ast::Argument>& list) {
       arguments.named.emplace_back(argument.name, std::move(value));
     } else if (argument.kind == Kind::kStar) {
       const Value items = iterate(value);
+      unpacked.grow(length(items) * sizeof(Value));
       for (const Value& item : items.as_list().items()) arguments.positional.push_back(item);
-      spend_steps(length(items));
     } else {
       const Dict& dict = value.as_dict();
+      unpacked.grow(2 * dict.size() * sizeof(Value));
       for (std::size_t i = 0; i < dict.size(); ++i) {
         arguments.named.emplace_back(dict.key(i), dict.value(i));
       }
-      spend_steps(dict.size());
     }
-    require_room(arguments.positional.size() + (2 * arguments.named.size()), sizeof(Value));
   }
   return arguments;
 }

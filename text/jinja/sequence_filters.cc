@@ -166,9 +166,14 @@ Value map(const Value& self, const Arguments& arguments) {
   const Builtin filter = find_filter(name);
   if (filter == nullptr) throw TemplateError("unsupported filter '{:.80}'", name);
   const Arguments rest = arguments.without_first(1);
-  std::vector<Value> items = elements(self);
-  for (Value& item : items) item = filter(item, rest);
-  return generator(std::move(items));
+  const Value items = iterate(self);
+  std::vector<Value> results;
+  Allocation held;
+  for (const Value& item : items.as_list().items()) {
+    held.grow(sizeof(Value));
+    results.push_back(filter(item, rest));
+  }
+  return generator(std::move(results));
 }
 
 // The arguments are a path if kByAttribute, then optionally a test and its arguments.

@@ -1,0 +1,1 @@
+sluice_test(jinja LINK sluice_text)
