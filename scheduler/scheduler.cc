@@ -55,7 +55,7 @@ Scheduler::Scheduler(Capacity capacity, bool prefix_caching)
   for (SlotId slot = slots - 1; slot >= 0; --slot) free_slots_.push_back(slot);
 }
 
-void Scheduler::add(RequestId id, Request request, Clock::time_point now) {
+void Scheduler::add(RequestId id, Request&& request, Clock::time_point now) {
   const auto [entry, is_new] =
       sequences_.try_emplace(id, id, std::move(request), now, capacity_, prefixes_);
   SLUICE_CHECK(is_new);
@@ -73,11 +73,11 @@ std::optional<Output> Scheduler::cancel(RequestId id, FinishReason reason, Clock
 std::optional<Plan> Scheduler::schedule(Clock::time_point now) {
   if (plans_in_flight() == capacity_.max_plans_in_flight || !make_room()) return std::nullopt;
 
-  Draft draft{.now = now, .budget = capacity_.token_budget};
+  Draft draft{.number = counters_.steps + 1, .now = now, .budget = capacity_.token_budget};
   draft.plan.chunks.reserve(running_.size() + 1);
   draft.record.chunks.reserve(running_.size() + 1);
   for (Sequence* sequence : running_) {
-    if (sequence->gap() == 1) add_chunk(*sequence, 1, draft);
+    if (sequence->gap() == 1) draft.add_chunk(*sequence, 1);
   }
   plan_prefill(draft);
   if (draft.plan.chunks.empty()) return std::nullopt;
@@ -170,7 +170,7 @@ void Scheduler::plan_prefill(Draft& draft) {
     if (first.gap() > draft.budget) {
       let_short_prompts_pass(first, std::span(line).subspan(i + 1), draft);
     }
-    add_chunk(first, draft.budget, draft);
+    draft.add_chunk(first, draft.budget);
   }
 }
 
@@ -192,7 +192,7 @@ void Scheduler::let_short_prompts_pass(const Sequence& first, std::span<Sequence
   for (const auto& [work, other] : passing) {
     if (allowance == 0) break;
     if (other->is_running() || (std::ssize(running_) < max_running && try_admit(*other, draft))) {
-      allowance -= add_chunk(*other, allowance, draft);
+      allowance -= draft.add_chunk(*other, allowance);
     }
   }
 }
@@ -229,13 +229,12 @@ bool Scheduler::has_leader(const Sequence& sequence, int prefix) const {
   });
 }
 
-int Scheduler::add_chunk(Sequence& sequence, int limit, Draft& draft) {
+int Scheduler::Draft::add_chunk(Sequence& sequence, int limit) {
   const int count = std::min(sequence.gap(), limit);
-  const Chunk& chunk = draft.plan.chunks.emplace_back(sequence.schedule(count));
-  draft.record.chunks.push_back(
-      {.sequence = &sequence, .end = chunk.end(), .sample = chunk.sample});
-  draft.budget -= count;
-  sequence.last_plan = counters_.steps + 1;
+  const Chunk& chunk = plan.chunks.emplace_back(sequence.schedule(count));
+  record.chunks.push_back({.sequence = &sequence, .end = chunk.end(), .sample = chunk.sample});
+  budget -= count;
+  sequence.last_plan = number;
   return count;
 }
 

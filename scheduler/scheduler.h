@@ -32,7 +32,7 @@ class Scheduler {
   Scheduler(Capacity capacity, bool prefix_caching);
 
   // Queues a valid request. Ids grow in order of arrival. Request::on_output is not used.
-  void add(RequestId id, Request request, Clock::time_point now);
+  void add(RequestId id, Request&& request, Clock::time_point now);
 
   // Ends a request and gives its last output, unless it has ended already.
   std::optional<Output> cancel(RequestId id, FinishReason reason, Clock::time_point now);
@@ -67,9 +67,13 @@ class Scheduler {
   struct Draft {
     Plan plan;
     PlanInFlight record;
+    std::uint64_t number = 0;
     Clock::time_point now;
     int budget = 0;  // tokens left
     bool memory_is_short = false;
+
+    // Returns how many tokens the chunk took.
+    int add_chunk(Sequence& sequence, int limit);
   };
 
   bool make_room();
@@ -79,7 +83,6 @@ class Scheduler {
   void let_short_prompts_pass(const Sequence& first, std::span<Sequence* const> rest, Draft& draft);
   bool try_admit(Sequence& sequence, Draft& draft);
   bool has_leader(const Sequence& sequence, int prefix) const;
-  int add_chunk(Sequence& sequence, int limit, Draft& draft);
 
   void enqueue(Sequence& sequence);
   void dequeue(Sequence& sequence);

@@ -62,7 +62,7 @@ RequestId Rig::add(const Request& request) {
   const RequestId id = requests_.size();
   requests_[id] = request;
   transcripts_[id] = {};
-  scheduler.add(id, request, {});
+  scheduler.add(id, Request(request), {});
   return id;
 }
 
