@@ -60,18 +60,22 @@ class Doorbell : public std::enable_shared_from_this<Doorbell> {
   Task<> wait() {
     if (std::exchange(missed_, false)) ring();
     return asio::async_initiate<decltype(kAwait), void()>(
-        [this](auto handler) { waiter_ = std::move(handler); }, kAwait);
+        [this](auto handler) { waiter_.emplace(std::move(handler)); }, kAwait);
   }
 
  private:
   void answer() {
     missed_ = !waiter_;
-    if (waiter_) std::exchange(waiter_, nullptr)();
+    if (missed_) return;
+    auto resume = *std::move(waiter_);
+    waiter_.reset();
+    resume();
   }
 
   std::mutex mutex_;
   std::optional<Executor> executor_;
-  asio::any_completion_handler<void()> waiter_;
+  // Never assigned to: in Boost 1.81 a handler's move assignment recurses without end.
+  std::optional<asio::any_completion_handler<void()>> waiter_;
   bool missed_ = false;
 };
 
