@@ -1,5 +1,7 @@
 #include "server/text_model.h"
 
+#include <algorithm>
+
 namespace sluice::server {
 
 TextModel load_text_model(const TextModelOptions& options) {
@@ -8,9 +10,10 @@ TextModel load_text_model(const TextModelOptions& options) {
       .chat_template = ChatTemplate::load(options.model_dir, options.chat_template),
       .generation = load_generation_config(options.model_dir, options.model_sampling_defaults),
   };
-  if (const auto eos = model.tokenizer.find(model.chat_template.eos_token())) {
-    model.generation.eos_tokens.push_back(*eos);
-  }
+  std::vector<TokenId>& ends = model.generation.eos_tokens;
+  if (const auto eos = model.tokenizer.find(model.chat_template.eos_token())) ends.push_back(*eos);
+  std::ranges::sort(ends);
+  ends.erase(std::ranges::unique(ends).begin(), ends.end());
   return model;
 }
 

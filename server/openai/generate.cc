@@ -16,14 +16,17 @@ void append_event(std::string& events, std::string_view data) {
 
 class StreamedReply final : public http::EventStream {
  public:
-  StreamedReply(std::unique_ptr<Generation> generation, ReplyWriter writer, bool include_usage)
+  StreamedReply(std::unique_ptr<Generation> generation, ReplyWriter writer, Api api,
+                bool include_usage)
       : generation_(std::move(generation)),
         writer_(std::move(writer)),
-        include_usage_(include_usage) {}
+        include_usage_(include_usage),
+        must_open_choices_(api == Api::kChat && generation_->choice_count() > 1) {}
 
   bool poll(std::string& events) override {
     try {
       for (const Delta& delta : generation_->poll()) {
+        if (std::exchange(must_open_choices_, false)) open_choices(events);
         append_event(events, writer_.write({&delta, 1}));
       }
       if (!generation_->finished()) return false;
@@ -36,9 +39,19 @@ class StreamedReply final : public http::EventStream {
   }
 
  private:
+  // The openai package needs choices to start in order, and counts the logprobs of a later choice's
+  // first chunk twice. So each starts with an empty chunk, sent along with the first token.
+  void open_choices(std::string& events) {
+    for (int index = 0; index < generation_->choice_count(); ++index) {
+      const Delta empty{.index = index};
+      append_event(events, writer_.write({&empty, 1}));
+    }
+  }
+
   std::unique_ptr<Generation> generation_;
   ReplyWriter writer_;
   bool include_usage_;
+  bool must_open_choices_;
 };
 
 class WholeReply final : public http::PendingResponse {
@@ -99,7 +112,7 @@ http::Reply generate(Api api, Pipeline& pipeline, const http::Request& request) 
 
   ReplyWriter writer(api, parsed.reply, request.id, pipeline.model_name(), logprobs, *generation);
   if (parsed.reply.stream) {
-    return std::make_unique<StreamedReply>(std::move(generation), std::move(writer),
+    return std::make_unique<StreamedReply>(std::move(generation), std::move(writer), api,
                                            parsed.reply.include_usage);
   }
   return std::make_unique<WholeReply>(std::move(generation), std::move(writer));

@@ -35,7 +35,8 @@ ReplyWriter::ReplyWriter(Api api, const ReplyOptions& options, std::string_view 
       model_(std::move(model)),
       logprobs_(logprobs),
       generation_(generation),
-      text_offsets_(generation.choice_count()) {}
+      text_offsets_(generation.choice_count()),
+      role_written_(generation.choice_count()) {}
 
 std::string ReplyWriter::write(std::span<const Delta> choices) {
   return json::write_object([&](json::Writer& out) {
@@ -75,9 +76,10 @@ void ReplyWriter::write_choice(json::Writer& out, const Delta& delta) {
 }
 
 // Clients join the strings of successive deltas, so the role is sent once.
-void ReplyWriter::write_message(json::Writer& out, const Delta& delta) const {
+void ReplyWriter::write_message(json::Writer& out, const Delta& delta) {
   const auto message = out.object(options_.stream ? "delta" : "message");
-  if (delta.first) out.field("role", "assistant");
+  if (!role_written_[delta.index]) out.field("role", "assistant");
+  role_written_[delta.index] = true;
   out.field("content", delta.text);
   if (!options_.stream) out.field("refusal", nullptr);
 }

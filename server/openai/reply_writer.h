@@ -29,7 +29,7 @@ class ReplyWriter {
 
  private:
   void write_choice(json::Writer& out, const Delta& delta);
-  void write_message(json::Writer& out, const Delta& delta) const;
+  void write_message(json::Writer& out, const Delta& delta);
   void write_logprobs(json::Writer& out, const Delta& delta);
   void write_prompt_details(json::Writer& out, const Delta& delta) const;
   void write_usage(json::Writer& out) const;
@@ -42,6 +42,7 @@ class ReplyWriter {
   LogprobWriter logprobs_;
   const Generation& generation_;
   std::vector<std::size_t> text_offsets_;  // per choice
+  std::vector<bool> role_written_;         // per choice
 };
 
 }  // namespace sluice::server::openai
