@@ -16,9 +16,7 @@ find_package(PkgConfig REQUIRED)
 
 # In the order of the one-way includes: a folder may use only folders above it.
 foreach(folder base text kernels scheduler proto engine server cli)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+  add_subdirectory(${folder})
 endforeach()
 
 if(SLUICE_TESTS)

@@ -1,5 +1,3 @@
 sluice_library(engine EXCLUDE "^checkpoint/hub/" PUBLIC sluice_base sluice_kernels sluice_scheduler)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/checkpoint/hub/CMakeLists.txt)
-  add_subdirectory(checkpoint/hub)
-endif()
+add_subdirectory(checkpoint/hub)

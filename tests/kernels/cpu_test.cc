@@ -120,7 +120,7 @@ TEST_CASE("the chooser survives extreme rules") {
   }
   SECTION("a logit that is not finite is reported") {
     const int token = GENERATE(0, 3);
-    problem.logits[token] = GENERATE(kInfinity, -kInfinity, std::nanf(""));
+    problem.logits[token] = GENERATE(as<float>{}, kInfinity, -kInfinity, std::nanf(""));
     expected = -1;
   }
   CHECK(problem.run(*device).chosen.token == expected);

@@ -1,0 +1,1 @@
+sluice_test(base LINK sluice_base)

@@ -1,0 +1,1 @@
+sluice_test(engine LINK sluice_engine)

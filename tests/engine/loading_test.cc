@@ -1,0 +1,237 @@
+#include <nlohmann/json.hpp>
+
+#include "base/file.h"
+#include "tests/engine/support.h"
+#include "tests/support/catch.h"
+#include "tests/support/temp_dir.h"
+
+namespace sluice::test {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+// A copy of a fixture, to be changed or broken.
+class ModelCopy {
+ public:
+  explicit ModelCopy(const std::string& name) { fs::copy(fixture(name), dir_.path()); }
+
+  fs::path path(const std::string& file) const { return dir_.path() / file; }
+  void write(const std::string& file, const std::string& contents) { dir_.write(file, contents); }
+
+  // As a JSON merge patch, in which null removes a key.
+  void patch(const std::string& changes, const std::string& file = "config.json") {
+    json contents = json::parse(read_file(path(file)));
+    contents.merge_patch(json::parse(changes));
+    write(file, contents.dump());
+  }
+
+  template <class Edit>
+  void edit_weights(const Edit& edit) {
+    const std::string file = read_file(path("model.safetensors"));
+    std::uint64_t length = 0;
+    std::memcpy(&length, file.data(), sizeof length);
+    json header = json::parse(file.substr(sizeof length, length));
+    std::string data = file.substr(sizeof length + length);
+    edit(header, data);
+    length = header.dump().size();
+    write("model.safetensors", std::string(reinterpret_cast<const char*>(&length), sizeof length) +
+                                   header.dump() + data);
+  }
+
+  // Appends a tensor with the bytes of another.
+  void duplicate(const std::string& from, const std::string& to, bool shifted = false) {
+    edit_weights([&](json& header, std::string& data) {
+      const std::array<std::size_t, 2> offsets = header[from]["data_offsets"];
+      std::string bytes = data.substr(offsets[0], offsets[1] - offsets[0]);
+      if (shifted) std::rotate(bytes.begin(), bytes.begin() + 4, bytes.end());
+      header[to] = header[from];
+      header[to]["data_offsets"] = {data.size(), data.size() + bytes.size()};
+      data += bytes;
+    });
+  }
+
+  std::unique_ptr<scheduler::Executor> load(engine::EngineOptions options = {}) const {
+    options.model_dir = dir_.path();
+    options.threads = 1;
+    return engine::load(options);
+  }
+
+  Answer answer(const engine::EngineOptions& options = {}) const {
+    const scheduler::Request request{
+        .prompt = {5, 6, 7, 8}, .sampling = {.logprobs = 1}, .max_tokens = 30};
+    return run(*load(options), {request}).answers[0];
+  }
+
+  std::string error(const engine::EngineOptions& options = {}) const {
+    try {
+      load(options);
+    } catch (const Error& error) {
+      return error.what();
+    }
+    return "no error";
+  }
+
+ private:
+  TempDir dir_;
+};
+
+TEST_CASE("a bad config names the file and the key") {
+  using Case = std::pair<const char*, const char*>;
+  const auto [changes, message] = GENERATE(
+      Case{R"({"model_type": "mamba"})", "config.json: model_type (\"mamba\") is not supported"},
+      Case{R"({"architectures": ["LlamaForSequenceClassification"]})", "does not generate text"},
+      Case{R"({"quantization_config": {}})", "config.json: quantization_config is not supported"},
+      Case{R"({"hidden_size": null})", "config.json: hidden_size is missing"},
+      Case{R"({"hidden_size": "64"})", "hidden_size (\"64\") must be a whole number"},
+      Case{R"({"num_attention_heads": 0})", "num_attention_heads (0) must be a whole number"},
+      Case{R"({"vocab_size": 1e300})", "vocab_size (1e+300) must be a whole number"},
+      Case{R"({"num_key_value_heads": 3})", "must divide num_attention_heads"},
+      Case{R"({"head_dim": 512})", "config.json: head_dim (512)"},
+      Case{R"({"hidden_act": "relu2"})", "hidden_act (\"relu2\") is not supported"},
+      Case{R"({"rms_norm_eps": -1})", "rms_norm_eps (-1) must be a number above 0"},
+      Case{R"({"rope_parameters": {"rope_type": "dynamic"}})", "rope_parameters.rope_type"},
+      Case{R"({"rope_parameters": {"rope_theta": null}})", "rope_parameters.rope_theta is missing"},
+      Case{R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor (0.5) is not supported"},
+      Case{R"({"intermediate_size": 8})", "model.safetensors: tensor model.layers.0.mlp.gate_proj"},
+      Case{R"({"num_hidden_layers": 9})", "which config.json calls for, is missing"},
+      Case{R"({"num_hidden_layers": 1})", "is no part of the model that config.json describes"},
+      Case{R"({"tie_word_embeddings": false})", "tensor lm_head.weight"});
+  ModelCopy model("llama");
+  model.patch(changes);
+  CHECK_THAT(model.error(), ContainsSubstring(message));
+}
+
+TEST_CASE("broken files are named, with the cause") {
+  ModelCopy model("llama");
+  const fs::path weights = model.path("model.safetensors");
+  const char* tensor = "model.norm.weight";
+  std::string message;
+  SECTION("config cut short") {
+    fs::resize_file(model.path("config.json"), 100);
+    message = "config.json: invalid JSON";
+  }
+  SECTION("weights cut short") {
+    const int size = GENERATE(0, 5, 100, 100'000);
+    fs::resize_file(weights, size);
+    message = "model.safetensors: truncated";
+  }
+  SECTION("a web page") {
+    model.write("model.safetensors", "<!doctype html><title>Sign in</title>");
+    message = "model.safetensors: not a safetensors file";
+  }
+  SECTION("a Git LFS pointer") {
+    model.write("model.safetensors", "version https://git-lfs.github.com/spec/v1\n");
+    message = "git lfs pull";
+  }
+  SECTION("a dangling link") {
+    fs::remove(weights);
+    fs::create_symlink("../blobs/abc", weights);
+    message = "model.safetensors: dangling link to ../blobs/abc";
+  }
+  SECTION("only a pickle") {
+    fs::rename(weights, model.path("pytorch_model.bin"));
+    message = "pytorch_model.bin: pickled weights";
+  }
+  SECTION("an unsupported dtype") {
+    model.edit_weights([&](json& header, std::string&) { header[tensor]["dtype"] = "I16"; });
+    message = "tensor model.norm.weight has dtype I16";
+  }
+  SECTION("offsets that disagree with the shape") {
+    model.edit_weights([&](json& header, std::string&) { header[tensor]["dtype"] = "F32"; });
+    message = "which its data_offsets do not span";
+  }
+  SECTION("overlapping tensors") {
+    model.edit_weights([&](json& header, std::string&) { header["copy"] = header[tensor]; });
+    message = "two tensors overlap";
+  }
+  SECTION("a tensor with no description") {
+    model.edit_weights([&](json& header, std::string&) { header[tensor] = 1; });
+    message = "tensor model.norm.weight lacks a valid dtype";
+  }
+  CHECK_THAT(model.error(), ContainsSubstring(message));
+}
+
+TEST_CASE("a sharded checkpoint must be whole and stay in its folder") {
+  ModelCopy model("llama3");
+  SECTION("a missing shard") {
+    fs::remove(model.path("model-00002-of-00003.safetensors"));
+    CHECK_THAT(model.error(), ContainsSubstring("00002-of-00003.safetensors: No such file"));
+  }
+  SECTION("a shard elsewhere") {
+    model.patch(R"({"weight_map": {"x": "../x.safetensors"}})", "model.safetensors.index.json");
+    CHECK_THAT(model.error(), ContainsSubstring("not mapped to a file in this folder"));
+  }
+}
+
+TEST_CASE("every spelling of the rope settings gives the same bits") {
+  ModelCopy model("llama3");
+  const Answer v4 = model.answer();
+  json rope = json::parse(read_file(model.path("config.json")))["rope_scaling"];
+  rope["rope_theta"] = 500;
+  model.patch(R"({"rope_theta": null, "rope_scaling": null})");
+  CHECK(model.answer() != v4);
+  SECTION("v5") { model.patch(json{{"rope_parameters", rope}}.dump()); }
+  SECTION("by layer type") {
+    model.patch(json{{"rope_parameters", {{"full_attention", rope}}}}.dump());
+  }
+  CHECK(model.answer() == v4);
+}
+
+TEST_CASE("sliding layers are found with or without layer_types") {
+  ModelCopy model("qwen2");
+  const Answer listed = model.answer();
+  model.patch(R"({"layer_types": null})");
+  CHECK(model.answer() == listed);
+  model.patch(R"({"use_sliding_window": false})");
+  CHECK(model.load()->capacity().cache_groups == std::vector<scheduler::CacheGroup>(1));
+}
+
+TEST_CASE("a head stored beside tied embeddings is used only if it differs") {
+  ModelCopy model("llama");
+  const Answer tied = model.answer();
+  const bool differs = GENERATE(false, true);
+  model.duplicate("model.embed_tokens.weight", "lm_head.weight", differs);
+  model.duplicate("model.norm.weight", "model.layers.0.self_attn.rotary_emb.inv_freq");
+  CHECK((model.answer() != tied) == differs);
+}
+
+TEST_CASE("weights that hold a NaN fail the request, not the process") {
+  ModelCopy model("llama");
+  model.edit_weights([](json& header, std::string& data) {
+    data.replace(header["model.norm.weight"]["data_offsets"][0].get<std::size_t>(), 2, "\xc0\x7f");
+  });
+  CHECK(model.answer().finish == scheduler::FinishReason::kNonFinite);
+}
+
+TEST_CASE("dummy weights need only a config, and are the same on every run") {
+  const std::string name = GENERATE("llama3", "qwen3", "gpt2");
+  ModelCopy model(name);
+  model.write("model.safetensors", "");
+  const Answer first = model.answer({.dummy_weights = true});
+  CHECK(first.tokens.size() == 30);
+  CHECK(model.answer({.dummy_weights = true}) == first);
+
+  model.patch(R"({"hidden_size": 16000000, "num_attention_heads": 4096, "num_key_value_heads": 1,
+                  "head_dim": 128, "n_embd": 524288, "n_head": 4096, "vocab_size": 16000000})");
+  CHECK_THAT(model.error({.dummy_weights = true}), ContainsSubstring("does not fit"));
+}
+
+TEST_CASE("the context is fitted to the cache, unless it was asked for") {
+  const ModelCopy model("llama");
+  CHECK(model.load()->capacity().max_model_len == 2048);
+
+  const scheduler::Capacity small = model.load({.kv_cache_memory_bytes = 65536})->capacity();
+  CHECK(small.max_model_len < 2048);
+  CHECK(small.max_model_len == small.num_blocks * small.block_size);
+
+  CHECK_THAT(model.error({.max_model_len = 2048, .kv_cache_memory_bytes = 65536}),
+             ContainsSubstring("lower --max-model-len or raise --kv-cache-memory-bytes"));
+  CHECK_THAT(model.error({.kv_cache_memory_bytes = 1}), ContainsSubstring("of KV cache"));
+  CHECK_THAT(model.error({.kv_cache_memory_bytes = std::int64_t{1} << 50}),
+             ContainsSubstring("is free once the model is loaded"));
+  CHECK_THAT(model.error({.max_model_len = 2049}), ContainsSubstring("allows at most 2048"));
+}
+
+}  // namespace
+}  // namespace sluice::test

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "engine/load.h"
+#include "scheduler/request.h"
+#include "scheduler/stats.h"
+
+namespace sluice::test {
+
+std::filesystem::path fixture(const std::string& name);
+
+// The prompt that transformers was given for a fixture, and its logits.
+struct Expected {
+  static constexpr int kTokens = 48;
+
+  Expected(const std::string& name, int vocab_size);
+
+  std::vector<TokenId> tokens;
+  std::vector<float> logits;
+};
+
+struct Answer {
+  std::vector<TokenId> tokens;
+  std::vector<scheduler::TokenScore> scores;
+  std::vector<scheduler::TokenScore> prompt_scores;
+  scheduler::FinishReason finish = scheduler::FinishReason::kAborted;
+
+  bool operator==(const Answer&) const = default;
+};
+
+struct Run {
+  std::vector<Answer> answers;
+  scheduler::Stats stats;
+};
+
+struct Conditions {
+  bool in_turn = false;  // each request arrives when the one before has ended
+  int plans_in_flight = 1;
+  bool scarce_blocks = false;  // only enough for one sequence of the greatest length
+};
+
+// Drives the real scheduler over `executor` until every request has ended.
+Run run(scheduler::Executor& executor, const std::vector<scheduler::Request>& requests,
+        Conditions conditions = {});
+
+}  // namespace sluice::test
