@@ -1,0 +1,159 @@
+"""Runs sluice and llama-server in turns on the same 16-bit weights and threads.
+
+Prints Markdown tables of medians, with the range in brackets, and writes every sample as JSON.
+llama-server is tried in several settings, and its best in each workload is the one compared.
+"""
+
+import argparse
+import dataclasses
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import checkpoints
+import gguf_export
+from checkpoints import Checkpoint
+from results import MB, ShapeResult, WorkloadResult, markdown
+from servers import WORKLOADS, Workload, peer_command, running, sluice_command
+
+BUILD = Path(__file__).resolve().parent.parent / "build"
+SHAPES = ["smollm2-135m", "llama-3.2-1b"]
+PEER_SETTINGS = ["bf16:on", "bf16:off", "f16:on", "f16:off"]  # weights:flash attention
+MEMORY_ALLOWANCE = 150 * MB
+
+
+def peer_choice(text: str) -> tuple[str, str]:
+    workload, _, setting = text.rpartition("=")
+    if setting not in PEER_SETTINGS or workload not in ["", *WORKLOADS]:
+        raise argparse.ArgumentTypeError(f"{text} is not like f16:on or prefill=bf16:off")
+    return workload, setting
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("llama_server", type=Path, help="a llama-server binary compiled for this CPU")
+    add("--sluice", type=Path, default=BUILD / "sluice")
+    add("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
+    add("--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
+    add("--rounds", type=int, default=3)
+    add("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    add(
+        "--peer",
+        nargs="+",
+        type=peer_choice,
+        default=[],
+        metavar="[WORKLOAD=]TYPE:FLASH",
+        help=f"the settings to try, of {', '.join(PEER_SETTINGS)} (default: all)",
+    )
+    add("--peer-args", type=shlex.split, default=[], help="more flags for llama-server")
+    add("--work-dir", type=Path, default=BUILD / "bench", help="holds up to 8 GB of models")
+    add("--json", type=Path, help="default: results.json in the work folder")
+    arguments = parser.parse_args()
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    for binary in (arguments.llama_server, arguments.sluice):
+        if not binary.is_file():
+            parser.error(f"{binary} is not a file")
+    arguments.llama_server = arguments.llama_server.absolute()
+    arguments.sluice = arguments.sluice.absolute()
+    return arguments
+
+
+class Comparison:
+    """Of one shape. Every sample comes from a fresh process, and only one runs at a time."""
+
+    def __init__(self, checkpoint: Checkpoint, arguments: argparse.Namespace) -> None:
+        self.checkpoint = checkpoint
+        self.arguments = arguments
+        self.sluice = sluice_command(arguments.sluice, checkpoint.source, arguments.threads)
+        self.result = ShapeResult(
+            checkpoint.name, {name: self.empty_result(name) for name in arguments.workloads}
+        )
+        self.ggufs = {
+            setting: gguf_export.export(checkpoint, setting.split(":")[0], arguments.work_dir)
+            for result in self.result.workloads.values()
+            for setting in result.peer
+        }
+
+    def empty_result(self, name: str) -> WorkloadResult:
+        workload = WORKLOADS[name]
+        kv_in_use = self.checkpoint.kv_bytes(workload.streams * workload.context)
+        chosen = [setting for only, setting in self.arguments.peer if only in ("", name)]
+        return WorkloadResult(
+            workload.title,
+            memory_budget=self.checkpoint.weight_bytes + kv_in_use + MEMORY_ALLOWANCE,
+            peer={setting: [] for setting in chosen or PEER_SETTINGS},
+        )
+
+    def run_sluice(self, workload: Workload, result: WorkloadResult, seed: int) -> None:
+        with running(self.sluice) as server:
+            result.sluice.append(server.measure(self.arguments.sluice, workload, seed))
+            result.peak_resident = max(result.peak_resident, server.peak_resident_bytes())
+        self.log(workload, "sluice", result.sluice[-1])
+
+    def run_peer(self, workload: Workload, result: WorkloadResult, seed: int) -> None:
+        arguments = self.arguments
+        for setting, samples in result.peer.items():
+            gguf, flash = self.ggufs[setting], setting.split(":")[1]
+            command = peer_command(arguments.llama_server, gguf, flash, arguments.threads, workload)
+            with running(command + arguments.peer_args) as server:
+                samples.append(server.measure(arguments.sluice, workload, seed))
+            self.log(workload, f"llama-server {setting}", samples[-1])
+
+    def run_round(self, index: int) -> None:
+        # Going first in turns cancels any drift in the machine's speed.
+        order = [self.run_sluice, self.run_peer][:: -1 if index % 2 else 1]
+        for name, result in self.result.workloads.items():
+            for run in order:
+                run(WORKLOADS[name], result, index)
+        with running(self.sluice) as server:
+            seconds = server.seconds_to_first_answer(self.checkpoint.source)
+        self.result.first_answer_s.append(seconds)
+
+    def log(self, workload: Workload, who: str, speed: float) -> None:
+        print(f"{self.checkpoint.name}, {workload.title}: {who} {speed:.1f} tok/s", file=sys.stderr)
+
+
+def version_of(binary: Path) -> str:
+    output = subprocess.check_output([binary, "--version"], stderr=subprocess.STDOUT, text=True)
+    return next((line for line in output.splitlines() if "version" in line), output.strip())
+
+
+def describe_setup(arguments: argparse.Namespace) -> dict[str, str | int]:
+    processors = re.findall(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
+    return {
+        "cpu": processors[0] if processors else os.uname().machine,
+        "threads": arguments.threads,
+        "rounds": arguments.rounds,
+        "sluice": version_of(arguments.sluice),
+        "llama_server": version_of(arguments.llama_server),
+        "peer_args": shlex.join(arguments.peer_args),
+    }
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    arguments.work_dir.mkdir(parents=True, exist_ok=True)
+    setup = describe_setup(arguments)
+    shapes = []
+    for name in arguments.shapes:
+        comparison = Comparison(checkpoints.prepare(name, arguments.work_dir), arguments)
+        os.sync()  # or writing back new files would compete with the first round
+        for index in range(arguments.rounds):
+            comparison.run_round(index)
+        shapes.append(comparison.result)
+
+    record = {"version": 1, **setup, "shapes": [dataclasses.asdict(shape) for shape in shapes]}
+    path = arguments.json or arguments.work_dir / "results.json"
+    path.write_text(json.dumps(record, indent=2) + "\n")
+    print("; ".join(f"{key}: {value}" for key, value in setup.items() if value), end="\n\n")
+    print(markdown(shapes), end="")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""What a comparison measured, and its Markdown form."""
+
+from dataclasses import dataclass, field
+from statistics import median
+
+MB = 10**6
+
+
+@dataclass
+class WorkloadResult:
+    """Tokens per second, one sample per round."""
+
+    title: str
+    memory_budget: int  # bytes
+    sluice: list[float] = field(default_factory=list)
+    peer: dict[str, list[float]] = field(default_factory=dict)  # by setting
+    peak_resident: int = 0  # bytes; Sluice's highest in any round
+
+    @property
+    def best_peer_setting(self) -> str:
+        return max(self.peer, key=lambda setting: median(self.peer[setting]))
+
+
+@dataclass
+class ShapeResult:
+    name: str
+    workloads: dict[str, WorkloadResult]
+    first_answer_s: list[float] = field(default_factory=list)
+
+
+def summary(samples: list[float], digits: int = 1) -> str:
+    middle, low, high = (f"{pick(samples):.{digits}f}" for pick in (median, min, max))
+    return middle if len(samples) == 1 else f"{middle} ({low}-{high})"
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
+
+
+def markdown(shapes: list[ShapeResult]) -> str:
+    speed, memory = [], []
+    for shape in shapes:
+        for result in shape.workloads.values():
+            setting = result.best_peer_setting
+            ours, theirs = result.sluice, result.peer[setting]
+            ratio = f"{median(ours) / median(theirs):.2f}×"
+            speed.append([shape.name, result.title, summary(ours), summary(theirs), setting, ratio])
+            sizes = [f"{size / MB:.0f}" for size in (result.peak_resident, result.memory_budget)]
+            memory.append([shape.name, result.title, *sizes])
+    start = [[shape.name, summary(shape.first_answer_s, digits=2)] for shape in shapes]
+    return "\n".join(
+        [
+            table(
+                ["Shape", "Workload", "Sluice tok/s", "llama-server tok/s", "Its setting", "Ratio"],
+                speed,
+            ),
+            table(
+                ["Shape", "Workload", "Peak resident MB", "Weights + KV in use + 150 MB"], memory
+            ),
+            table(["Shape", "Seconds from start to first answer"], start),
+        ]
+    )
