@@ -1,0 +1,32 @@
+// Stands in for the real header, so that the AVX-512 routines can be tested on an AVX2 processor.
+// NOLINTBEGIN: the names are Intel's.
+#pragma once
+#pragma GCC system_header
+
+#include_next <immintrin.h>
+#include <simde/x86/avx512/fmadd.h>
+#include <simde/x86/avx512/set1.h>
+
+#define _mm512_set1_ps simde_mm512_set1_ps
+#define _mm512_fmadd_ps simde_mm512_fmadd_ps
+
+// Debian's SIMDe lacks the f16 conversions, which work on each half alike. The mask must be full.
+#undef _mm512_maskz_cvtph_ps
+#undef _mm512_maskz_cvtps_ph
+#define _mm512_maskz_cvtph_ps(mask, bits) widen_by_halves(bits)
+#define _mm512_maskz_cvtps_ph(mask, values, rounding) narrow_by_halves<rounding>(values)
+
+inline simde__m512 widen_by_halves(__m256i bits) {
+  simde__m512_private values;
+  values.m256[0] = _mm256_cvtph_ps(_mm256_extracti128_si256(bits, 0));
+  values.m256[1] = _mm256_cvtph_ps(_mm256_extracti128_si256(bits, 1));
+  return simde__m512_from_private(values);
+}
+
+template <int Rounding>
+__m256i narrow_by_halves(simde__m512 values) {
+  const simde__m512_private halves = simde__m512_to_private(values);
+  return _mm256_set_m128i(_mm256_cvtps_ph(halves.m256[1], Rounding),
+                          _mm256_cvtps_ph(halves.m256[0], Rounding));
+}
+// NOLINTEND
