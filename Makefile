@@ -21,7 +21,7 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(CURDI
 CTEST = ctest --output-on-failure --no-tests=error -j $(JOBS)
 
 .NOTPARALLEL:
-.PHONY: all packages configure serve test lint format sanitize conformance bench
+.PHONY: all packages configure cuda-tools serve test lint format sanitize conformance bench gpu-bundle
 
 all: configure
 	cmake --build build -j $(JOBS)
@@ -35,7 +35,12 @@ configure: packages
 serve: all
 	exec build/sluice serve $(MODEL) $(ARGS)
 
-test: all $(VENV)/installed
+# Only a build with CUDA has the simulator. A toolkit from PyPI lacks the tools that read SASS.
+cuda-tools: all $(VENV)/installed
+	@test ! -x build/gpusim-run || { command -v cuobjdump && command -v nvdisasm; } >/dev/null || \
+	  $(PYTHON) -m pip install --quiet -r requirements/cuda.txt
+
+test: all cuda-tools $(VENV)/installed
 	cmake --build build -j $(JOBS) --target tests
 	$(CTEST) --test-dir build
 	$(PYTHON) -m pytest tests/e2e $(ARGS)
@@ -49,6 +54,7 @@ lint: all $(VENV)/installed
 	$(PYTHON) -m mypy
 	$(PYTHON) scripts/check_includes.py
 	run-clang-tidy-19 -p build -j $(JOBS) -quiet '(?<!\.pb)\.cc$$'
+	JOBS=$(JOBS) scripts/tidy_cuda.sh
 
 format: $(VENV)/installed
 	@scripts/install_packages.sh lint
@@ -64,7 +70,7 @@ sanitize: packages $(VENV)/installed
 	SLUICE_BUILD=build/asan SLUICE_BIN=build/asan/sluice \
 	  $(PYTHON) -m pytest tests/e2e -m "not grpc" $(ARGS)
 
-conformance: all $(if $(filter file,$(origin ORACLE_PYTHON)),$(ORACLE_VENV)/installed)
+conformance: all cuda-tools $(if $(filter file,$(origin ORACLE_PYTHON)),$(ORACLE_VENV)/installed)
 	@scripts/install_packages.sh conformance
 	cmake --build build -j $(JOBS) --target tests
 	$(ORACLE_PYTHON) -m pytest tests/conformance $(ARGS)
@@ -72,6 +78,10 @@ conformance: all $(if $(filter file,$(origin ORACLE_PYTHON)),$(ORACLE_VENV)/inst
 bench: all $(VENV)/installed
 	$(if $(LLAMA_SERVER),,$(error set LLAMA_SERVER to the path of a llama-server binary))
 	$(PYTHON) bench/compare.py "$(LLAMA_SERVER)" $(ARGS)
+
+gpu-bundle: all $(VENV)/installed
+	test ! -x build/gpusim-run || cmake --build build -j $(JOBS) --target cuda_tests
+	$(PYTHON) bench/pack_gpu_bundle.py build
 
 $(VENV)/installed: requirements/development.txt
 $(ORACLE_VENV)/installed: requirements/conformance.txt
