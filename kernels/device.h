@@ -31,6 +31,10 @@ struct Profile {
   int sequences = 0;       // the default for a step's sequences
   bool always_exact = false;
   std::optional<std::int64_t> own_memory;  // in all, for a device that does not use the host's
+  // What the device would rather multiply weights by, if their format names no activation type.
+  std::optional<ActivationFormat> preferred_activations;
+  // Tensor cores so outpace the others that scaling each group's integer sums would hold them up.
+  bool prefers_row_scales = false;
 };
 
 struct StepKind {
@@ -63,6 +67,7 @@ class Device {
   virtual void read(const void* from, std::span<std::byte> out) = 0;
   // The same, for values that the device holds as `type`.
   Buffer upload(std::span<const float> values, DType type = DType::kF32);
+  void upload(const InputTransform& inputs, Weight& weight);
   void download(const void* values, std::span<float> out, DType type = DType::kF32);
 
   // Sets scratch memory aside, so that no operation allocates. Call it before any of them. Throws

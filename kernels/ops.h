@@ -58,7 +58,7 @@ struct Norm {
 enum class Activation : std::uint8_t { kNone, kSilu, kGeluTanh };
 
 // y = norm(in) * weight^T + bias. The result is activation(y), or for a gated weight,
-// activation(first half of y) * second half.
+// activation(first half of y) * second half. A quantized weight may transform and round norm(in).
 struct Linear {
   Matrix in;  // f32, or without a norm, narrow; what is multiplied is rounded to the narrow type
   std::optional<Norm> norm;
@@ -66,6 +66,9 @@ struct Linear {
   Activation activation = Activation::kNone;
   Matrix out;               // f32 or narrow
   bool accumulate = false;  // add to an f32 `out`, as a residual connection does
+  // The column of `out` where the result starts; the other columns are left alone. Weights of
+  // different formats cannot be stacked, so each fills its own part.
+  int first_output = 0;
 };
 
 // out[i] = scale * (cos a, sin a), where a = positions[i] * frequencies, rounded to float.

@@ -5,13 +5,24 @@
 #include <vector>
 
 #include "base/error.h"
+#include "kernels/quant/row.h"
 
 namespace sluice::kernels {
 
+std::size_t WeightShape::row_bytes() const {
+  return quantization ? QuantizedRow::bytes(*quantization, cols) : cols * size_of(type);
+}
+
+std::size_t WeightShape::packed_bytes() const {
+  return quantization ? rows * quantization->packed_row_bytes(cols) : bytes();
+}
+
 WeightSource converted(const WeightSource& source, DType type) {
-  if (source.shape.type == type) return source;
   WeightShape shape = source.shape;
   shape.type = type;
+  if (source.shape.type == type || shape.quantization) {
+    return {shape, source.read, source.bias, source.inputs};
+  }
   const auto read = [&source, type](int first_row, std::span<std::byte> out) {
     std::vector<float> values(out.size() / size_of(type));
     std::vector<std::byte> stored(values.size() * size_of(source.shape.type));

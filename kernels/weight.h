@@ -2,24 +2,30 @@
 
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <span>
 
 #include "kernels/buffer.h"
 #include "kernels/dtype.h"
+#include "kernels/quant/format.h"
 
 namespace sluice::kernels {
 
 // A matrix with one row per output.
 struct WeightShape {
-  DType type = DType::kBF16;
+  DType type = DType::kBF16;  // if it is quantized, that of the model's other weights
   int rows = 0;
   int cols = 0;
   // The first half of the rows are gates for the second half; see Linear.
   bool gated = false;
+  std::optional<Quantization> quantization;
 
   int outputs() const { return gated ? rows / 2 : rows; }
-  std::size_t row_bytes() const { return cols * size_of(type); }
+  // As a WeightSource gives them: values of `type`, or a QuantizedRow.
+  std::size_t row_bytes() const;
   std::size_t bytes() const { return rows * row_bytes(); }
+  // The least that a device could hold it in.
+  std::size_t packed_bytes() const;
 };
 
 // A weight as a checkpoint gives it. Devices pull it in pieces, so that no second copy is held.
@@ -28,6 +34,7 @@ struct WeightSource {
   // Fills `out` with whole rows, from `first_row` on. Called from several threads at once.
   std::function<void(int first_row, std::span<std::byte> out)> read;
   std::span<const float> bias;  // one per row, or empty
+  InputTransform inputs;        // only if it is quantized
 };
 
 // Reads `source`, which must outlive the result, as another type. Reading throws Error if a value
@@ -39,6 +46,10 @@ struct Weight {
   WeightShape shape;
   Buffer data;
   Buffer bias;
+  // The InputTransform, as it was given.
+  Buffer input_order;
+  Buffer input_scales;
+  Buffer input_signs;
 };
 
 }  // namespace sluice::kernels

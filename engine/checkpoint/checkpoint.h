@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "engine/checkpoint/config.h"
-#include "kernels/dtype.h"
+#include "kernels/weight.h"
 
 namespace sluice::engine {
 
@@ -22,6 +22,18 @@ struct Tensor {
   std::function<void(std::uint64_t offset, std::span<std::byte> out)> read;
 };
 
+// A module's weights, with a row per output, translated from whatever tensors hold them.
+struct StoredMatrix {
+  std::string origin;  // file and name, for messages
+  kernels::WeightShape shape;
+  // As WeightSource::read. Throws Error, naming the tensor, at a value that is not finite.
+  std::function<void(int first_row, std::span<std::byte> out)> read;
+  // What an InputTransform will view.
+  std::vector<std::int32_t> input_order;
+  std::vector<float> input_scales;
+  std::vector<float> input_signs;
+};
+
 // Named tensors, read on demand.
 class Checkpoint {
  public:
@@ -31,6 +43,10 @@ class Checkpoint {
 
   // Throws Error if the tensor is missing or has another shape.
   virtual Tensor take(const std::string& name, const Shape& shape) = 0;
+
+  // The same for a linear layer or an embedding. Unless it is quantized, that is `module`.weight.
+  virtual bool contains_matrix(const std::string& module) const;
+  virtual StoredMatrix take_matrix(const std::string& module, int rows, int cols);
 
   // Throws Error if a tensor was never taken, which means that the config describes another model.
   virtual void check_nothing_left() const = 0;

@@ -17,10 +17,6 @@ namespace {
 
 constexpr double kNominalHertz = 3e9;
 
-std::size_t packed_bytes(int rows, int cols) {
-  return sizeof(float) * rows * round_up(cols, kLanes);
-}
-
 class CpuDevice final : public HostDevice {
  public:
   CpuDevice(int threads, const Routines& routines)
@@ -29,6 +25,12 @@ class CpuDevice final : public HostDevice {
   std::string description() const override {
     return fmt::format("CPU ({}, {} thread{})", routines_.name, pool_.size(),
                        pool_.size() == 1 ? "" : "s");
+  }
+
+  Profile profile() const override {
+    Profile profile = HostDevice::profile();
+    profile.preferred_activations = {.code = integer_code(8), .group = 32};
+    return profile;
   }
 
   double multiply_adds_per_second() const override {
@@ -42,7 +44,8 @@ class CpuDevice final : public HostDevice {
   Weight load(const WeightSource& source) override { return pack_weight(source, *this, pool_); }
 
   void reserve(const Workload& workload) override {
-    packed_inputs_ = allocate(packed_bytes(workload.rows, workload.linear_inputs));
+    packed_inputs_ =
+        allocate(linear_scratch_bytes(workload.rows, workload.linear_inputs, pool_.size()));
     attention_.reserve(workload.rows);
     choosers_.clear();
     while (std::ssize(choosers_) < pool_.size()) {
@@ -63,7 +66,8 @@ class CpuDevice final : public HostDevice {
   }
 
   void run(const Linear& op) override {
-    SLUICE_CHECK(packed_bytes(op.in.rows, op.in.cols) <= packed_inputs_.size());
+    SLUICE_CHECK(linear_scratch_bytes(op.in.rows, op.in.cols, pool_.size()) <=
+                 packed_inputs_.size());
     run_linear(op, routines_, pool_, packed_inputs_.data<float>());
   }
 

@@ -25,19 +25,19 @@ inline constexpr int kPositionSegment = 256;
 inline constexpr int kStripRows = 2 * kLanes;
 
 struct StripLayout {
-  WeightShape shape;
+  const WeightShape& shape;
 
   int outputs_per_strip() const { return shape.gated ? kLanes : kStripRows; }
   int strips() const { return ceil_div(shape.outputs(), outputs_per_strip()); }
   int lines() const { return round_up(shape.cols, kLanes); }
   std::size_t line_bytes() const { return kStripRows * size_of(shape.type); }
   std::size_t strip_bytes() const { return lines() * line_bytes(); }
-
-  // bf16 interleaves the halves, so that one load, a shift and a mask widen both.
-  int place_in_line(int half, int lane) const {
-    return shape.type == DType::kBF16 ? 2 * lane + half : half * kLanes + lane;
-  }
 };
+
+// bf16 interleaves the halves, so that one load, a shift and a mask widen both.
+constexpr int place_in_line(bool is_bf16, int row) {
+  return is_bf16 ? row % kLanes * 2 + row / kLanes : row;
+}
 
 // A KV block holds, for each head, the keys as [element][token] and then the values as
 // [token][element], so that both of attention's products have their outputs along the lanes.

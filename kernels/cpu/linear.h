@@ -5,7 +5,8 @@
 
 namespace sluice::kernels::cpu {
 
-// `scratch` has room for the input with its rows padded to a multiple of kLanes.
+std::size_t linear_scratch_bytes(int rows, int cols, int workers);
+
 void run_linear(const Linear& op, const Routines& routines, ThreadPool& pool, float* scratch);
 
 }  // namespace sluice::kernels::cpu

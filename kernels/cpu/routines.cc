@@ -1,5 +1,7 @@
 #include "kernels/cpu/routines.h"
 
+#include <sys/auxv.h>
+
 #include <vector>
 
 namespace sluice::kernels::cpu {
@@ -23,12 +25,13 @@ std::span<const Routines* const> supported_routines() {
 #if defined(__x86_64__)
     const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
                           __builtin_cpu_supports("f16c");
-    if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq")) {
+    if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vnni")) {
       found.push_back(&avx512::kRoutines);
     }
     if (has_avx2) found.push_back(&avx2::kRoutines);
 #elif defined(__aarch64__)
-    found.push_back(&neon::kRoutines);
+    if ((::getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) found.push_back(&neon::kRoutines);
 #endif
     found.push_back(&portable::kRoutines);
     return found;

@@ -6,12 +6,13 @@
 #include <span>
 #include <string_view>
 
-#include "kernels/cpu/layout.h"
+#include "kernels/cpu/code_layout.h"
 #include "kernels/ops.h"
 
 namespace sluice::kernels::cpu {
 
 inline constexpr int kMaxTileRows = 12;
+inline constexpr int kTallestBand = 192;  // rows of one call to multiply()
 
 // A Linear whose rows are cut into tiles of nearly equal height.
 struct TiledLinear {
@@ -21,6 +22,8 @@ struct TiledLinear {
   float* packed;
 
   int first_row(int tile) const { return tile * op.in.rows / tiles; }
+  float* row_inputs(std::ptrdiff_t row) const { return packed + row * packed_inputs(op.in.cols); }
+  float* tile_inputs(int tile) const { return row_inputs(first_row(tile)); }
 };
 
 // Queries that read one KV head. Within a sequence they count by token, then by head of the group.
@@ -61,8 +64,12 @@ struct Routines {
   int tile_rows;
   int multiply_adds_per_cycle;  // nominal
 
-  void (*pack_inputs)(const TiledLinear& job, int tile);
-  void (*multiply)(const TiledLinear& job, int strip, int first_tile, int end_tile);
+  struct Product {
+    void (*pack_inputs)(const TiledLinear& job, int tile, float* scratch);
+    void (*multiply)(const TiledLinear& job, int strip, int first_tile, int end_tile);
+  };
+  Product plain;
+  Product coded;  // for quantized weights
 
   // Norms and rotates one KV head and its queries, and caches its key and value.
   void (*append)(const Attention& op, const SequenceRows& sequence, int token, int kv_head);

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "kernels/cpu/layout.h"
+#include "kernels/cpu/code_strips.h"
 
 namespace sluice::kernels::cpu {
 namespace {
@@ -28,7 +28,7 @@ template <class Element>
 void transpose(const StripLayout& layout, const std::byte* rows, std::byte* strip) {
   std::array<const std::byte*, kStripRows> row_at_place{};
   for (int row = 0; row < kStripRows; ++row) {
-    row_at_place[layout.place_in_line(row / kLanes, row % kLanes)] =
+    row_at_place[place_in_line(layout.shape.type == DType::kBF16, row)] =
         rows + row * layout.shape.row_bytes();
   }
   for (std::size_t offset = 0; offset < layout.shape.row_bytes(); offset += sizeof(Element)) {
@@ -38,6 +38,10 @@ void transpose(const StripLayout& layout, const std::byte* rows, std::byte* stri
       strip += sizeof(Element);
     }
   }
+}
+
+std::size_t strip_bytes(const WeightShape& shape) {
+  return shape.quantization ? CodeLayout(shape).strip_bytes() : StripLayout{shape}.strip_bytes();
 }
 
 void pack_strip(const WeightSource& source, int strip, std::span<std::byte> staging,
@@ -56,8 +60,13 @@ void pack_strip(const WeightSource& source, int strip, std::span<std::byte> stag
                         weight.bias.data<float>() + strip * kStripRows + half * kLanes);
     }
   }
-  std::byte* out = weight.data.data() + strip * layout.strip_bytes();
-  if (size_of(source.shape.type) == 2) {
+  std::byte* out = weight.data.data() + strip * strip_bytes(source.shape);
+  if (source.shape.quantization) {
+    const CodeLayout codes(source.shape);
+    for (int row = 0; row < kStripRows; ++row) {
+      pack_codes(codes, {codes.format, source.shape.cols, &staging[row * row_bytes]}, row, out);
+    }
+  } else if (size_of(source.shape.type) == 2) {
     transpose<std::uint16_t>(layout, staging.data(), out);
   } else {
     transpose<std::uint32_t>(layout, staging.data(), out);
@@ -69,8 +78,9 @@ void pack_strip(const WeightSource& source, int strip, std::span<std::byte> stag
 Weight pack_weight(const WeightSource& source, Device& device, ThreadPool& pool) {
   const StripLayout layout{source.shape};
   const std::size_t strips = layout.strips();
-  Weight weight{source.shape, device.allocate(strips * layout.strip_bytes()),
+  Weight weight{source.shape, device.allocate(strips * strip_bytes(source.shape)),
                 device.allocate(source.bias.empty() ? 0 : strips * kStripRows * sizeof(float))};
+  device.upload(source.inputs, weight);
   std::vector<std::vector<std::byte>> staging(pool.size());
   pool.run(layout.strips(), [&](int strip, int worker) {
     staging[worker].resize(kStripRows * source.shape.row_bytes());
@@ -81,15 +91,25 @@ Weight pack_weight(const WeightSource& source, Device& device, ThreadPool& pool)
 
 void unpack_row(const Weight& weight, int row, bool accumulate, float* out) {
   SLUICE_CHECK(row >= 0 && row < weight.shape.rows && !weight.shape.gated);
-  const StripLayout layout{weight.shape};
-  const std::size_t size = size_of(weight.shape.type);
-  const std::byte* element = weight.data.data() + row / kStripRows * layout.strip_bytes() +
-                             layout.place_in_line(row / kLanes % 2, row % kLanes) * size;
-  for (int col = 0; col < weight.shape.cols; ++col, element += layout.line_bytes()) {
-    float value = 0;
-    decode(weight.shape.type, {element, size}, {&value, 1});
-    out[col] = accumulate ? out[col] + value : value;
+  const WeightShape& shape = weight.shape;
+  const std::byte* strip = weight.data.data() + row / kStripRows * strip_bytes(shape);
+  const auto fill = [&](const auto& weight_at) {
+    for (int col = 0; col < shape.cols; ++col) {
+      out[col] = accumulate ? out[col] + weight_at(col) : weight_at(col);
+    }
+  };
+  if (shape.quantization) {
+    const CodeLayout layout(shape);
+    SLUICE_CHECK(layout.format.outliers == 0 && layout.format.rotation == 0);
+    return fill([&](int col) { return coded_weight(layout, strip, row % kStripRows, col); });
   }
+  const std::size_t size = size_of(shape.type);
+  const int place = place_in_line(shape.type == DType::kBF16, row % kStripRows);
+  fill([&](int col) {
+    float value = 0;
+    decode(shape.type, {strip + (col * kStripRows + place) * size, size}, {&value, 1});
+    return value;
+  });
 }
 
 }  // namespace sluice::kernels::cpu

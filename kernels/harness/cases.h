@@ -20,7 +20,10 @@ inline constexpr int kWhole = 1 << 30;  // as a piece: everything at once
 // Its elements are within 1 / sqrt(cols), so that the partial sums of a product stay near 1. Its
 // outputs repeat after `period` of them.
 Weight load_random_weight(Device& device, const WeightShape& shape, bool bias, std::uint32_t seed,
-                          int period = kWhole);
+                          int period = kWhole, const InputTransform& inputs = {});
+
+// Any mixture of fields that is valid, whether or not a checkpoint has it.
+Quantization random_quantization(std::uint32_t seed);
 
 struct LinearCase {
   std::uint32_t seed = 0;
@@ -36,9 +39,13 @@ struct LinearCase {
   // Rows and outputs repeat, with short prime periods. The reference then computes only one corner
   // of the result, which makes a real model's shapes cheap to check.
   bool repeats = false;
+  bool transforms = false;  // a quantized weight has an InputTransform
+  int margin = 0;           // columns of `out` on each side of the result, which must not change
 
   // The weight's outputs and columns are multiples of `multiple`.
   static LinearCase random(std::uint32_t seed, int multiple = 1);
+  // The same for a quantized weight. Its columns are made to suit the format.
+  static LinearCase random(std::uint32_t seed, const Quantization& format, int multiple = 1);
   DType weight_type() const { return shape.type; }
   std::string describe() const;
   Tolerance tolerance(DType narrow, StepKind kind = {}) const;

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
+#include "base/error.h"
 #include "kernels/harness/cases.h"
 #include "kernels/harness/random.h"
 #include "kernels/harness/tensor.h"
+#include "kernels/quant/round.h"
 
 namespace sluice::kernels::harness {
 namespace {
@@ -39,18 +42,112 @@ std::vector<float> tiled(const std::vector<float>& corner, int corner_cols, int 
   return values;
 }
 
+// Groups differ in size and in balance, so that a scale or an offset from the wrong one shows.
+std::vector<std::byte> random_rows(const WeightShape& shape, Random& random) {
+  std::vector<std::byte> bytes(shape.bytes());
+  const float bound = 1 / std::sqrt(static_cast<float>(shape.cols));
+  for (int row = 0; row < shape.rows; ++row) {
+    std::vector<float> values = random.values(shape.cols, bound);
+    const auto out = std::span(bytes).subspan(row * shape.row_bytes(), shape.row_bytes());
+    if (!shape.quantization) {
+      encode(shape.type, values, out);
+      continue;
+    }
+    for (int first = 0; first < shape.cols; first += kGroupMultiple) {
+      const float gain = 0.6F + random.within(0.4F);
+      const float shift = random.within((1 - gain) * bound / 2);
+      for (int col = first; col < std::min(first + kGroupMultiple, shape.cols); ++col) {
+        values[col] = values[col] * gain + shift;
+      }
+    }
+    round_row(*shape.quantization, values, {*shape.quantization, shape.cols, out.data()});
+  }
+  return bytes;
+}
+
+struct RandomTransform {
+  std::vector<std::int32_t> order;
+  std::vector<float> scales;
+  std::vector<float> signs;
+
+  RandomTransform(int cols, Random& random) : order(cols), scales(random.values(cols, 1)) {
+    std::iota(order.begin(), order.end(), 0);
+    for (int i = 0; i < cols; ++i) {
+      std::swap(order[i], order[random.between(i, cols - 1)]);
+      signs.push_back(random.chance() ? 1 : -1);
+    }
+  }
+};
+
+constexpr float kMarginValue = 7;
+
+std::vector<float> with_margins(std::span<const float> values, int cols, int margin) {
+  std::vector<float> wide;
+  for (; !values.empty(); values = values.subspan(cols)) {
+    wide.insert(wide.end(), margin, kMarginValue);
+    wide.insert(wide.end(), values.begin(), values.begin() + cols);
+    wide.insert(wide.end(), margin, kMarginValue);
+  }
+  return wide;
+}
+
+std::vector<float> without_margins(std::span<const float> wide, int cols, int margin) {
+  std::vector<float> values;
+  for (std::size_t at = 0; at < wide.size(); ++at) {
+    const int col = static_cast<int>(at % (cols + 2 * margin)) - margin;
+    if (col >= 0 && col < cols) {
+      values.push_back(wide[at]);
+    } else if (wide[at] != kMarginValue) {
+      throw Error("a kernel wrote beside its columns");
+    }
+  }
+  return values;
+}
+
 }  // namespace
 
+Quantization random_quantization(std::uint32_t seed) {
+  constexpr std::array kFloats{kE2M1, kE2M3, kE3M2, kE4M3};
+  Random random(seed ^ 0x51ab);
+  const int kind = static_cast<int>(seed % 11);
+  Quantization format{.code = kind < 7 ? integer_code(kind + 2) : kFloats[kind - 7],
+                      .group = random.one_of({0, 16, 32, 32, 48, 128, 512}),
+                      .scale = static_cast<ScaleType>(random.between(0, 5)),
+                      .offset = static_cast<Offset>(kind < 7 ? random.between(0, 2) : 0),
+                      .row_factors = random.chance(),
+                      .outliers = random.one_of({0, 0, 0, 8, 32}),
+                      .rotation = random.one_of({0, 0, 0, 16, 64})};
+  if (format.scale == ScaleType::kInt8) {
+    format.super_scales = true;
+    format.group = random.one_of({16, 32});
+  }
+  if (format.scale == ScaleType::kF8) format.row_factors = true;
+  if (format.scale == ScaleType::kE8M0) format.offset = Offset::kNone;
+
+  const std::array<std::optional<ActivationFormat>, 10> activations{{
+      {},
+      {},
+      {{integer_code(8), 32}},
+      {{integer_code(8), 0}},
+      {{integer_code(8), 0, ScaleType::kF32, 0.01F}},
+      {{integer_code(4), 128}},
+      {{kE2M1, 16, ScaleType::kF8, random.chance() ? 0.001F : 0}},
+      {{kE2M1, 32, ScaleType::kE8M0}},
+      {{kE4M3, 32, ScaleType::kE8M0}},
+      {{kE4M3, random.one_of({0, 128})}},
+  }};
+  format.activations = activations[random.between(0, activations.size() - 1)];
+  return format;
+}
+
 Weight load_random_weight(Device& device, const WeightShape& shape, bool bias, std::uint32_t seed,
-                          int period) {
+                          int period, const InputTransform& inputs) {
   Random random(~seed);
   const WeightShape distinct = cut_to(shape, period);
   const auto origin = [&](int row) {
     return row / shape.outputs() * distinct.outputs() + row % shape.outputs() % period;
   };
-  std::vector<std::byte> bytes(distinct.bytes());
-  const float bound = 1 / std::sqrt(static_cast<float>(shape.cols));
-  encode(shape.type, random.values(distinct.rows * shape.cols, bound), bytes);
+  const std::vector<std::byte> bytes = random_rows(distinct, random);
   const auto read = [&](int row, std::span<std::byte> out) {
     for (std::size_t at = 0; at < out.size(); at += shape.row_bytes(), ++row) {
       std::copy_n(&bytes[origin(row) * shape.row_bytes()], shape.row_bytes(), &out[at]);
@@ -59,7 +156,7 @@ Weight load_random_weight(Device& device, const WeightShape& shape, bool bias, s
   const std::vector<float> distinct_biases = random.values(distinct.rows, 1);
   std::vector<float> biases(bias ? shape.rows : 0);
   for (int row = 0; row < std::ssize(biases); ++row) biases[row] = distinct_biases[origin(row)];
-  return device.load({shape, read, biases});
+  return device.load({shape, read, biases, inputs});
 }
 
 LinearCase LinearCase::random(std::uint32_t seed, int multiple) {
@@ -82,10 +179,21 @@ LinearCase LinearCase::random(std::uint32_t seed, int multiple) {
   return problem;
 }
 
+LinearCase LinearCase::random(std::uint32_t seed, const Quantization& format, int multiple) {
+  LinearCase problem = random(seed, multiple);
+  Random random(~seed);
+  problem.shape.quantization = format;
+  problem.shape.cols = round_up(problem.shape.cols, std::max(1, format.rotation)) + format.outliers;
+  problem.transforms = random.between(0, 3) == 0;
+  problem.margin = random.one_of({0, 0, 3 * multiple});
+  return problem;
+}
+
 std::string LinearCase::describe() const {
-  return fmt::format("seed {}: {} rows by {} {}x{}{}{}{}{}", seed, rows, name_of(shape.type),
-                     shape.rows, shape.cols, shape.gated ? ", gated" : "", norm ? ", norm" : "",
-                     bias ? ", bias" : "", accumulate ? ", accumulated" : "");
+  const std::string format = shape.quantization ? " (" + shape.quantization->describe() + ")" : "";
+  return fmt::format("seed {}: {} rows by {}{} {}x{}{}{}{}{}", seed, rows, name_of(shape.type),
+                     format, shape.rows, shape.cols, shape.gated ? ", gated" : "",
+                     norm ? ", norm" : "", bias ? ", bias" : "", accumulate ? ", accumulated" : "");
 }
 
 // Partial sums stay near 1, so each of the K additions errs by about one rounding, and the errors
@@ -93,10 +201,17 @@ std::string LinearCase::describe() const {
 Tolerance LinearCase::tolerance(DType narrow, StepKind kind) const {
   Tolerance allowed{.absolute = 16 * kRounding * std::sqrt(shape.cols + 4.0),
                     .cols = shape.outputs()};
+  const double gate = shape.gated ? 3 : 1;
+  // Rarely, an input that the device computed rounds to the code beside the reference's.
+  if (const auto& format = shape.quantization;
+      format && format->activations && (norm || format->rotation > 0)) {
+    const CodeType code = format->activations->code;
+    const double widest_gap = code.largest() - code.value(code.largest_code() - 1);
+    allowed.rarely = gate * 4 * widest_gap / code.largest() / std::sqrt(shape.cols);
+  }
   if (narrow == DType::kF32) return allowed;
 
   const double step = step_of(narrow);
-  const double gate = shape.gated ? 3 : 1;
   // Tensor cores truncate, once in 16 products, and those errors all have one sign.
   allowed.absolute += gate * shape.cols / 16 * step_of(DType::kF32);
   // Rarely, a normed input, which is below 4, rounds to the neighbour of the reference's.
@@ -116,24 +231,30 @@ std::vector<float> LinearCase::run(Device& device, int piece, StepKind kind) con
   const auto random_matrix = [&](int corner_cols, int cols) {
     return tiled(random.values(corner.rows * corner_cols, 1), corner_cols, rows, cols);
   };
-  const Weight weight = load_random_weight(device, shape, bias, seed, corner.shape.outputs());
+  const RandomTransform transform(transforms ? shape.cols : 0, random);
+  const Weight weight = load_random_weight(device, shape, bias, seed, corner.shape.outputs(),
+                                           {transform.order, transform.scales, transform.signs});
   const Tensor in(device, random_matrix(shape.cols, shape.cols), shape.cols,
                   narrow_in && !norm ? narrow : DType::kF32);
   const Buffer scale = device.upload(random.values(shape.cols, 1));
   const Buffer shift = device.upload(random.values(centered ? shape.cols : 0, 1));
   const int cols = shape.outputs();
-  const Tensor out = accumulate
-                         ? Tensor(device, random_matrix(corner.shape.outputs(), cols), cols)
-                         : Tensor::poisoned(device, rows, cols, narrow_out ? narrow : DType::kF32);
+  const std::vector<float> before = accumulate ? random_matrix(corner.shape.outputs(), cols)
+                                               : std::vector(rows * cols, std::nanf(""));
+  const Tensor out(device, with_margins(before, cols, margin), cols + 2 * margin,
+                   narrow_out && !accumulate ? narrow : DType::kF32);
 
-  Linear op{.weight = &weight, .activation = activation, .accumulate = accumulate};
+  Linear op{.weight = &weight,
+            .activation = activation,
+            .accumulate = accumulate,
+            .first_output = margin};
   if (norm) op.norm = {scale.data<float>(), shift.data<float>(), 1e-2F, centered};
   in_steps(device, rows, piece, kind, [&](int first, int count) {
     op.in = in.matrix().slice(first, count);
     op.out = out.matrix().slice(first, count);
     device.run(op);
   });
-  return out.values();
+  return without_margins(out.values(), cols, margin);
 }
 
 std::vector<float> LinearCase::run_on_reference(Device& reference) const {

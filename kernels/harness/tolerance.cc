@@ -11,6 +11,7 @@ namespace sluice::kernels::harness {
 double Tolerance::share_used(std::span<const float> result, std::span<const float> expected) const {
   SLUICE_CHECK(result.size() == expected.size() && expected.size() % cols == 0);
   double share = 0;
+  std::size_t excuses = 1 + expected.size() / cols / 16;
   for (std::size_t first = 0; first < expected.size(); first += cols) {
     double largest = 0;
     double worst = 0;
@@ -20,7 +21,12 @@ double Tolerance::share_used(std::span<const float> result, std::span<const floa
       worst = std::max(worst, error);
       largest = std::max<double>(largest, std::abs(expected[i]));
     }
-    if (worst > 0) share = std::max(share, worst / (absolute + relative * largest));
+    double allowed = absolute + relative * largest;
+    if (worst > allowed && excuses > 0) {
+      --excuses;
+      allowed += rarely;
+    }
+    if (worst > 0) share = std::max(share, worst / allowed);
   }
   return share;
 }

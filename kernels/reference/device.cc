@@ -1,12 +1,15 @@
 #include "kernels/reference/device.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numbers>
 #include <numeric>
 #include <vector>
 
 #include "kernels/host_device.h"
+#include "kernels/quant/activations.h"
+#include "kernels/quant/row.h"
 #include "kernels/reference/choose.h"
 
 namespace sluice::kernels::reference {
@@ -64,6 +67,60 @@ double activated(Activation activation, double x) {
       return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
   }
   return x;
+}
+
+Vector hadamard(const Vector& x, unsigned coded, unsigned block) {
+  Vector y = x;
+  for (unsigned i = 0; i < coded; ++i) {
+    y[i] = 0;
+    for (unsigned j = 0; j < block; ++j) {
+      const int sign = std::popcount(i & j) % 2 == 0 ? 1 : -1;
+      y[i] += sign * x[i / block * block + j] / std::sqrt(block);
+    }
+  }
+  return y;
+}
+
+// What the columns of a weight are multiplied by, given the normed inputs.
+Vector operand_for(const Weight& weight, DType narrow, const Vector& inputs) {
+  if (!weight.shape.quantization) return as_operand(narrow, inputs);
+  const Quantization& format = *weight.shape.quantization;
+  const int coded = format.coded(weight.shape.cols);
+  Vector x = inputs;
+  const auto multiply_by = [&](const Buffer& factors) {
+    for (std::size_t i = 0; factors.size() > 0 && i < x.size(); ++i) {
+      x[i] *= factors.data<float>()[i];
+    }
+  };
+  for (std::size_t i = 0; weight.input_order.size() > 0 && i < x.size(); ++i) {
+    x[i] = inputs[weight.input_order.data<std::int32_t>()[i]];
+  }
+  multiply_by(weight.input_scales);
+  if (format.rotation > 0) x = hadamard(x, coded, format.rotation);
+  multiply_by(weight.input_signs);
+
+  Vector operand = as_operand(narrow, x);
+  if (format.activations) {
+    std::vector<float> token(x.begin(), x.begin() + coded);
+    round_activations(*format.activations, token);
+    std::ranges::copy(token, operand.begin());
+  }
+  return operand;
+}
+
+std::vector<float> dequantized(const WeightShape& shape, std::span<std::byte> bytes) {
+  const Quantization& format = *shape.quantization;
+  std::vector<float> values;
+  Vector weights(shape.cols);
+  for (int index = 0; index < shape.rows; ++index) {
+    const QuantizedRow row(format, shape.cols, &bytes[index * shape.row_bytes()]);
+    for (float& outlier : row.outliers) {
+      outlier = static_cast<float>(as_operand(shape.type, {outlier})[0]);
+    }
+    row.dequantize(format, weights);
+    values.insert(values.end(), weights.begin(), weights.end());
+  }
+  return values;
 }
 
 // Weights are kept as plain rows of floats.
@@ -156,10 +213,17 @@ class ReferenceDevice final : public HostDevice {
   Weight load(const WeightSource& stored) override {
     const WeightSource source = narrow_ == DType::kF32 ? stored : converted(stored, narrow_);
     std::vector<std::byte> bytes(source.shape.bytes());
-    std::vector<float> values(bytes.size() / size_of(source.shape.type));
     source.read(0, bytes);
-    decode(source.shape.type, bytes, values);
-    return {source.shape, upload(values), upload(source.bias)};
+    std::vector<float> values;
+    if (source.shape.quantization) {
+      values = dequantized(source.shape, bytes);
+    } else {
+      values.resize(bytes.size() / size_of(source.shape.type));
+      decode(source.shape.type, bytes, values);
+    }
+    Weight weight{source.shape, upload(values), upload(source.bias)};
+    upload(source.inputs, weight);
+    return weight;
   }
 
   void reserve(const Workload& /*workload*/) override {}
@@ -182,18 +246,20 @@ class ReferenceDevice final : public HostDevice {
   void run(const Linear& op) override {
     const float* bias = op.weight->bias.data<float>();
     for (int row = 0; row < op.in.rows; ++row) {
-      const Vector x = as_operand(narrow_, normed(load_row(op.in, row), op.norm));
+      const Vector x = operand_for(*op.weight, narrow_, normed(load_row(op.in, row), op.norm));
       const auto product = [&](int output) {
         return std::inner_product(x.begin(), x.end(), row_of(*op.weight, output),
                                   bias == nullptr ? 0.0 : bias[output]);
       };
-      Vector out = op.accumulate ? load_row(op.out, row) : Vector(op.out.cols);
-      for (int col = 0; col < op.out.cols; ++col) {
+      const int outputs = op.weight->shape.outputs();
+      Vector out = op.accumulate ? widened(DType::kF32, op.out.row(row), op.first_output, outputs)
+                                 : Vector(outputs);
+      for (int col = 0; col < outputs; ++col) {
         double y = activated(op.activation, product(col));
-        if (op.weight->shape.gated) y *= product(op.out.cols + col);
+        if (op.weight->shape.gated) y *= product(outputs + col);
         out[col] += y;
       }
-      store_row(out, op.out, row);
+      store_row(out, op.out, row, op.first_output);
     }
   }
 

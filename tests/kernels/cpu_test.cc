@@ -6,6 +6,7 @@
 #include "kernels/cpu/routines.h"
 #include "kernels/harness/check.h"
 #include "kernels/harness/random.h"
+#include "kernels/quant/row.h"
 #include "kernels/reference/device.h"
 #include "tests/support/catch.h"
 
@@ -40,6 +41,56 @@ TEST_CASE("linear matches the reference at a real model's shape") {
                               .bias = true,
                               .accumulate = true,
                               .repeats = true});
+}
+
+TEST_CASE("quantized linear matches the reference, with the same bits in any batch") {
+  for (std::uint32_t seed = 0; seed < 330; ++seed) {
+    check_everywhere(LinearCase::random(seed, random_quantization(seed)));
+  }
+}
+
+TEST_CASE("quantized linear matches the reference over several bands of rows") {
+  const Quantization format{
+      .code = integer_code(4), .group = 32, .activations = {{integer_code(8), 32}}};
+  check_everywhere(LinearCase{.rows = 400, .shape = {DType::kBF16, 40, 96, false, format}});
+}
+
+TEST_CASE("integer sums do not saturate at the ends of both ranges") {
+  const int bits = GENERATE(range(2, 9));
+  const int group = GENERATE(16, 32);
+  const Quantization format{.code = integer_code(bits),
+                            .group = group,
+                            .activations = {{integer_code(8), 0, ScaleType::kF32, 1}}};
+  const WeightShape shape{DType::kBF16, 1, 64, false, format};
+  const auto read = [&](int, std::span<std::byte> out) {
+    const QuantizedRow row(format, shape.cols, out.data());
+    std::ranges::fill(row.scales, 1);
+    std::ranges::fill(row.codes, format.code.largest_code());
+  };
+  for (const cpu::Routines* routines : cpu::supported_routines()) {
+    const auto device = cpu::make_device(1, *routines);
+    device->reserve({.rows = 1, .linear_inputs = shape.cols});
+    const Weight weight = device->load({shape, read});
+    std::vector<float> in(shape.cols, -128);
+    float out = 0;
+    const Linear op{.in = {in.data(), 1, shape.cols}, .weight = &weight, .out = {&out, 1, 1}};
+    device->run(op);
+    CHECK(out == -128 * 64 * format.code.largest());
+
+    in[5] = std::nanf("");
+    device->run(op);
+    CHECK(std::isnan(out));
+  }
+}
+
+TEST_CASE("embedding reads back exactly what a quantized table stands for") {
+  for (std::uint32_t seed = 0; seed < 66; ++seed) {
+    Quantization format = random_quantization(seed);
+    format.outliers = format.rotation = 0;
+    LookupCase problem = LookupCase::random(seed);
+    problem.shape.quantization = format;
+    check_everywhere(problem);
+  }
 }
 
 TEST_CASE("attention matches the reference, with the same bits in decode and prefill") {

@@ -11,22 +11,36 @@
 
 namespace sluice::kernels::cpu::SLUICE_ISA {
 
-inline void pack_inputs(const TiledLinear& job, int tile) {
-  const Matrix& in = job.op.in;
+// Calls visit(index, register) along a row of the normed input, whose end is filled up with 0.
+template <class Visit>
+void scan_input(const Linear& op, int row, const Visit& visit) {
+  const float* x = op.in.row(row);
+  if (op.norm) {
+    const RowNorm norm(*op.norm, x, op.in.cols);
+    scan(x, op.in.cols, 0, [&](int, int at, Reg value) { visit(at, norm.apply(value, at)); });
+  } else {
+    scan(x, op.in.cols, 0, [&](int, int at, Reg value) { visit(at, value); });
+  }
+}
+
+inline void pack_inputs(const TiledLinear& job, int tile, float* /*scratch*/) {
   const int first = job.first_row(tile);
   const int rows = job.first_row(tile + 1) - first;
-  float* packed = job.packed + static_cast<std::ptrdiff_t>(first) * round_up(in.cols, kLanes);
+  float* packed = job.tile_inputs(tile);
   for (int r = 0; r < rows; ++r) {
-    const float* row = in.row(first + r);
-    const auto place = [&](int index) {
-      return packed + (index / kLanes * rows + r) * kLanes + index % kLanes;
-    };
-    if (job.op.norm) {
-      const RowNorm norm(*job.op.norm, row, in.cols);
-      scan(row, in.cols, 0, [&](int, int at, Reg x) { store(place(at), norm.apply(x, at)); });
-    } else {
-      scan(row, in.cols, 0, [&](int, int at, Reg x) { store(place(at), x); });
-    }
+    scan_input(job.op, first + r, [&](int at, Reg x) {
+      store(packed + (at / kLanes * rows + r) * kLanes + at % kLanes, x);
+    });
+  }
+}
+
+// Calls `body` with `type` as a compile-time constant.
+template <class Body>
+void with_type(DType type, const Body& body) {
+  switch (type) {
+    case DType::kBF16: return body(std::integral_constant<DType, DType::kBF16>{});
+    case DType::kF16: return body(std::integral_constant<DType, DType::kF16>{});
+    case DType::kF32: return body(std::integral_constant<DType, DType::kF32>{});
   }
 }
 
@@ -50,9 +64,17 @@ template <DType Type>
 struct Lookahead {
   const std::byte* next;
   std::size_t step;
+
+  void fetch() {
+    __builtin_prefetch(next, 0, 2);
+    next += step;
+  }
 };
 
-using StripSums = float[kTileRows][kStripRows];
+// How far a product that is bound by memory fetches ahead of itself.
+inline constexpr std::size_t kStreamingDistance = 4096;
+
+using StripSums = float (*)[kStripRows];  // a row for each of a tile's
 
 // Short tiles are made wider, to have enough independent sums in flight.
 constexpr int tile_cols(int rows) {
@@ -64,19 +86,19 @@ constexpr int tile_cols(int rows) {
 // Adds to `sums` the products of one tile of inputs with some lines of one strip.
 template <DType Type, int Rows>
 [[gnu::noinline]] void multiply_segment(const float* inputs, const std::byte* weights, int lines,
-                                        Lookahead ahead, StripSums& sums) {
+                                        Lookahead ahead, StripSums sums) {
   constexpr int kCols = tile_cols(Rows);
   constexpr int kLanesPerPass = kCols / 2 * kWidth;
   constexpr std::size_t kLineBytes = kStripRows * size_of(Type);
-  const std::size_t ahead_step = ahead.step * kLanesPerPass / kLanes;
+  ahead.step = ahead.step * kLanesPerPass / kLanes;
 
   for (int lane = 0; lane < kLanes; lane += kLanesPerPass) {
     Tile<Rows, kCols> tile;
     const std::byte* line = weights;
     for (const float* x = inputs; x < inputs + lines * Rows; x += kLanes * Rows) {
 #pragma GCC unroll 2
-      for (int i = 0; i < kLanes; ++i, line += kLineBytes, ahead.next += ahead_step) {
-        __builtin_prefetch(ahead.next, 0, 2);
+      for (int i = 0; i < kLanes; ++i, line += kLineBytes) {
+        ahead.fetch();
         Reg columns[kCols];
         SLUICE_UNROLL
         for (int c = 0; c < kCols; c += 2) {
@@ -105,8 +127,8 @@ inline void finish_row(const Linear& op, int strip, int row, const float* sums) 
     return bias == nullptr ? sum : sum + load(bias + strip * kStripRows + lane);
   };
   const int first = strip * layout.outputs_per_strip();
-  const int count = std::min(layout.outputs_per_strip(), op.out.cols - first);
-  float* out = op.out.row(row) + first;
+  const int count = std::min(layout.outputs_per_strip(), layout.shape.outputs() - first);
+  float* out = op.out.row(row) + op.first_output + first;
   for (int lane = 0; lane < count; lane += kWidth) {
     Reg value = activate(op.activation, biased(lane));
     if (layout.shape.gated) value *= biased(kLanes + lane);
@@ -122,7 +144,6 @@ void multiply_as(const TiledLinear& job, int strip, int first_tile, int end_tile
 
   // A lone tile is bound by memory, and fetches a little ahead of itself. Several tiles share out
   // the fetching of the next strip, so that it hides behind all of their arithmetic.
-  constexpr std::size_t kStreamingDistance = 4096;
   const int tiles = end_tile - first_tile;
   Lookahead ahead{weights + (tiles == 1 ? kStreamingDistance : layout.strip_bytes()),
                   ceil_div<std::size_t>(layout.line_bytes(), tiles)};
@@ -130,8 +151,8 @@ void multiply_as(const TiledLinear& job, int strip, int first_tile, int end_tile
   for (int tile = first_tile; tile < end_tile; ++tile) {
     const int first = job.first_row(tile);
     const int rows = job.first_row(tile + 1) - first;
-    const float* inputs = job.packed + static_cast<std::ptrdiff_t>(first) * layout.lines();
-    alignas(64) StripSums sums;
+    const float* inputs = job.tile_inputs(tile);
+    alignas(64) float sums[kTileRows][kStripRows];
     with_rows(rows, [&](auto height) {
       std::memset(sums, 0, height * sizeof sums[0]);
       for (int line = 0; line < layout.lines(); line += kInputSegment) {
@@ -146,11 +167,8 @@ void multiply_as(const TiledLinear& job, int strip, int first_tile, int end_tile
 }
 
 inline void multiply(const TiledLinear& job, int strip, int first_tile, int end_tile) {
-  switch (job.op.weight->shape.type) {
-    case DType::kBF16: return multiply_as<DType::kBF16>(job, strip, first_tile, end_tile);
-    case DType::kF16: return multiply_as<DType::kF16>(job, strip, first_tile, end_tile);
-    case DType::kF32: return multiply_as<DType::kF32>(job, strip, first_tile, end_tile);
-  }
+  with_type(job.op.weight->shape.type,
+            [&](auto type) { multiply_as<type>(job, strip, first_tile, end_tile); });
 }
 
 }  // namespace sluice::kernels::cpu::SLUICE_ISA

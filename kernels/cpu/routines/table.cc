@@ -3,6 +3,7 @@
 
 #include "kernels/cpu/routines.h"
 #include "kernels/cpu/routines/attention.h"
+#include "kernels/cpu/routines/coded_linear.h"
 #include "kernels/cpu/routines/linear.h"
 #include "kernels/cpu/routines/rows.h"
 
@@ -15,8 +16,8 @@ constinit const Routines kRoutines{
     .name = SLUICE_ISA_NAME,
     .tile_rows = kTileRows,
     .multiply_adds_per_cycle = std::min(2 * kWidth, 16),
-    .pack_inputs = pack_inputs,
-    .multiply = multiply,
+    .plain = {pack_inputs, multiply},
+    .coded = {pack_coded_inputs, multiply_coded},
     .append = append,
     .attend = attend,
     .merge = merge,

@@ -1,7 +1,15 @@
 // The vector vocabulary of the routines, which are compiled once for each value of SLUICE_ISA.
 //
-// An instruction set supplies Reg, splat, fma and the f16 conversions. The rest is the compiler's
-// vector arithmetic. All of it is exactly rounded IEEE, so a lane's bits never depend on the set.
+// An instruction set supplies Reg and Bits, splat, fma, the f16 conversions and these:
+//
+//   load_s8            widens a byte to each lane, with its sign
+//   look_up            replaces each byte, which is below 16, with that entry of a table
+//   add_word_products  adds to each lane the products of its two pairs of int16
+//   add_byte_products  the same for four codes up to kLargestByte and four int8, but to a sum that
+//                      only byte_sum() can read, whose codes may add up to kByteSumLimit
+//
+// The rest is the compiler's vector arithmetic. All of it is exact or exactly rounded IEEE, so a
+// lane's bits never depend on the set.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +23,7 @@
 
 namespace sluice::kernels::cpu::SLUICE_ISA {
 
-using Bits = std::uint32_t __attribute__((vector_size(sizeof(Reg))));
+using Ints = std::int32_t __attribute__((vector_size(sizeof(Reg))));
 
 template <class Vector = Reg>
 Vector load(const void* from) {
@@ -28,6 +36,8 @@ inline void store(float* to, Reg value) { std::memcpy(to, &value, sizeof value);
 
 inline Reg as_float(Bits bits) { return __builtin_bit_cast(Reg, bits); }
 inline Bits as_bits(Reg value) { return __builtin_bit_cast(Bits, value); }
+inline Ints as_ints(Bits bits) { return __builtin_bit_cast(Ints, bits); }
+inline Reg to_float(Ints ints) { return __builtin_convertvector(ints, Reg); }
 
 // Both return `a` if either is NaN.
 inline Reg max(Reg a, Reg b) { return b > a ? b : a; }

@@ -20,6 +20,9 @@ std::uint64_t fingerprint(kernels::Device& device) {
     }
   };
   for (std::uint32_t seed = 0; seed < 120; ++seed) add(LinearCase::random(seed).run(device));
+  for (std::uint32_t seed = 0; seed < 165; ++seed) {
+    add(LinearCase::random(seed, random_quantization(seed)).run(device));
+  }
   for (std::uint32_t seed = 0; seed < 24; ++seed) add(AttentionCase::random(seed).run(device, 29));
   for (std::uint32_t seed = 0; seed < 200; ++seed) {
     ChoiceCase::Result result = ChoiceCase::random(seed).run(device);

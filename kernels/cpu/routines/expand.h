@@ -1,0 +1,237 @@
+// Expands a piece of a quantized strip into the first-level cache, in a form that can be
+// multiplied. Every format ends as one of three forms, so three products serve them all.
+#pragma once
+
+#include <array>
+
+#include "kernels/cpu/code_layout.h"
+#include "kernels/cpu/routines/linear.h"
+
+namespace sluice::kernels::cpu::SLUICE_ISA {
+
+// What a lane of an expanded line holds: four inputs of one row, two, or one.
+enum class Form : std::uint8_t { kBytes, kWords, kFloats };
+
+inline constexpr int kPieceInputs = 128;
+inline constexpr int kLineRegs = kStripRows / kWidth;
+
+struct Piece {
+  // Of each group: weight = scale * value + offset.
+  Reg scales[kPieceInputs / kGroupMultiple][kLineRegs];
+  Reg offsets[kPieceInputs / kGroupMultiple][kLineRegs];
+  Bits lines[kPieceInputs][kLineRegs];
+};
+
+// What the integer forms add to a code's steps, since x86 wants its bytes unsigned.
+constexpr int bias_of(CodeType code, Form form) {
+  if (code == kE2M1) return code.steps(code.largest_code());
+  if (!code.is_integer() || (form == Form::kBytes && code.largest_code() > kLargestByte)) return 0;
+  return code.top_bit();
+}
+
+inline Form form_of(const CodeLayout& layout) {
+  if (!layout.sums_integers()) return Form::kFloats;
+  const CodeType code = layout.format.code;
+  if (!code.is_integer() && code != kE2M1) return Form::kWords;
+  const int largest = code.steps(code.largest_code()) + bias_of(code, Form::kBytes);
+  return largest * layout.span() <= kByteSumLimit ? Form::kBytes : Form::kWords;
+}
+
+// An E4M3 in the top byte of each lane. Moving its fields into an f32's leaves a fixed factor.
+inline Reg e4m3_at_top(Bits bits) {
+  return as_float(__builtin_bit_cast(Bits, as_ints(bits) >> 4) & 0x87f00000) * 0x1p120F;
+}
+
+template <DType Type>
+void widen_line(const std::byte* line, Reg (&out)[kLineRegs]) {
+  SLUICE_UNROLL
+  for (int i = 0; i < kLineRegs / 2; ++i)
+    widen<Type>(line, i * kWidth, out[i], out[kLineRegs / 2 + i]);
+}
+
+[[gnu::always_inline]] inline void widen_scales(ScaleType type, const std::byte* line,
+                                                Reg (&out)[kLineRegs]) {
+  const auto from_bytes = [&](const auto& convert) {
+    SLUICE_UNROLL
+    for (int i = 0; i < kLineRegs; ++i) out[i] = convert(load_s8(line + i * kWidth));
+  };
+  switch (type) {
+    case ScaleType::kBF16: return widen_line<DType::kBF16>(line, out);
+    case ScaleType::kF16: return widen_line<DType::kF16>(line, out);
+    case ScaleType::kF32: return widen_line<DType::kF32>(line, out);
+    case ScaleType::kF8: return from_bytes([](Bits x) { return e4m3_at_top(x << 24); });
+    case ScaleType::kE8M0: return from_bytes([](Bits x) { return as_float((x & 0xff) << 23); });
+    case ScaleType::kInt8: return from_bytes([](Bits x) { return to_float(as_ints(x)); });
+  }
+}
+
+// Expands the groups that hold `count` inputs from number `first` of a chunk.
+inline void expand_scales(const CodeLayout& layout, const std::byte* chunk, int first, int count,
+                          Piece& piece) {
+  const Quantization format = layout.format;
+  const int group_bytes = layout.group_bytes();
+  const int scale_bytes = layout.scale_bytes();
+  const std::byte* line = chunk + layout.groups_offset() + first / layout.group * group_bytes;
+  const auto apply_super = [&](int which, Reg(&values)[kLineRegs]) {
+    if (!format.super_scales) return;
+    const auto* supers = reinterpret_cast<const std::uint16_t*>(chunk) + which * kStripRows;
+    SLUICE_UNROLL
+    for (int i = 0; i < kLineRegs; ++i) values[i] *= load_f16(supers + i * kWidth);
+  };
+  const Reg middle = splat(static_cast<float>(format.code.top_bit()));
+  const int groups = ceil_div(count, layout.group);
+  for (int group = 0; group < groups; ++group, line += group_bytes) {
+    Reg(&scales)[kLineRegs] = piece.scales[group];
+    Reg(&offsets)[kLineRegs] = piece.offsets[group];
+    widen_scales(format.scale, line, scales);
+    apply_super(0, scales);
+    if (format.offset == Offset::kZeroPoint) {
+      widen_scales(ScaleType::kInt8, line + scale_bytes, offsets);
+      SLUICE_UNROLL
+      for (int i = 0; i < kLineRegs; ++i) offsets[i] *= -scales[i];
+    } else if (format.offset == Offset::kMinimum) {
+      widen_scales(format.scale, line + scale_bytes, offsets);
+      apply_super(1, offsets);
+      SLUICE_UNROLL
+      for (int i = 0; i < kLineRegs; ++i) offsets[i] = fma(scales[i], middle, offsets[i]);
+    }
+  }
+}
+
+// One plane's bits of each code of a line, starting at bit `to` of its byte.
+template <int CodeBits, int Width>
+[[gnu::always_inline]] inline Bits plane_of(const std::byte* block, int line,
+                                            int to = Plane{CodeBits, Width}.lowest_bit()) {
+  if constexpr ((CodeBits & Width) == 0) return Bits{};
+  constexpr Plane kPlane{CodeBits, Width};
+  const Bits packed = load<Bits>(block + kPlane.offset(line));
+  const int from = kPlane.shift(line);
+  return (from >= to ? packed >> (from - to) : packed << (to - from)) & (kPlane.mask() << to);
+}
+
+template <class Entry>
+constexpr std::array<std::int8_t, 16> nibble_table(const Entry& entry) {
+  std::array<std::int8_t, 16> table{};
+  for (int nibble = 0; nibble < 16; ++nibble)
+    table[nibble] = static_cast<std::int8_t>(entry(nibble));
+  return table;
+}
+
+// A line's codes as biased steps, a byte each. E4M3 stays as it is.
+template <CodeType Code, Form To>
+[[gnu::always_inline]] inline Bits bytes_of(const std::byte* block, int line) {
+  const Bits codes = plane_of<Code.bits, 8>(block, line) | plane_of<Code.bits, 4>(block, line) |
+                     plane_of<Code.bits, 2>(block, line) | plane_of<Code.bits, 1>(block, line);
+  if constexpr (Code == kE2M1) {
+    static constexpr auto kSteps =
+        nibble_table([](int code) { return Code.steps(code) + bias_of(Code, To); });
+    return look_up(kSteps.data(), codes);
+  }
+  return Code.is_integer() && bias_of(Code, To) == 0 ? codes ^ 0x80808080 : codes;
+}
+
+// The same in 16 bits: inputs 0 and 2, and then 1 and 3.
+template <CodeType Code>
+[[gnu::always_inline]] inline std::array<Bits, 2> words_of(const std::byte* block, int line) {
+  using Words = std::uint16_t __attribute__((vector_size(sizeof(Reg))));
+  using SignedWords = std::int16_t __attribute__((vector_size(sizeof(Reg))));
+  const auto words = [](auto vector) { return __builtin_bit_cast(Words, vector); };
+  const auto pair = [](Words even, Words odd) {
+    return std::array{__builtin_bit_cast(Bits, even), __builtin_bit_cast(Bits, odd)};
+  };
+  if constexpr (Code.is_integer() || Code.bits != 6) {
+    const Words bytes = words(bytes_of<Code, Form::kWords>(block, line));
+    return pair(bytes & 0xff, bytes >> 8);
+  } else {
+    // The top four bits give a signed power of two, and all of the significand but its last two.
+    static constexpr auto kPowers =
+        nibble_table([](int top) { return Code.steps(4 * top + 1) - Code.steps(4 * top); });
+    static constexpr auto kSignificands =
+        nibble_table([](int top) { return Code.steps(4 * top) / kPowers[top]; });
+    const Bits top = plane_of<6, 4>(block, line, 0);
+    const Words significands =
+        words(look_up(kSignificands.data(), top) | plane_of<6, 2>(block, line));
+    const Words powers = words(look_up(kPowers.data(), top));
+    const auto high_byte = [&](Words x) { return words(__builtin_bit_cast(SignedWords, x) >> 8); };
+    return pair((significands & 0xff) * high_byte(powers << 8),
+                (significands >> 8) * high_byte(powers));
+  }
+}
+
+// The values of a line's four inputs, in steps unless they are E4M3.
+template <CodeType Code>
+[[gnu::always_inline]] inline std::array<Reg, 4> floats_of(const std::byte* block, int line) {
+  if constexpr (Code == kE4M3) {
+    const Bits codes = bytes_of<Code, Form::kFloats>(block, line);
+    return {e4m3_at_top(codes << 24), e4m3_at_top(codes << 16), e4m3_at_top(codes << 8),
+            e4m3_at_top(codes)};
+  } else {
+    const auto top = [](Bits x) {
+      return to_float((as_ints(x) >> 16) - bias_of(Code, Form::kWords));
+    };
+    const auto [even, odd] = words_of<Code>(block, line);
+    return {top(even << 16), top(odd << 16), top(even), top(odd)};
+  }
+}
+
+// Expands `count` inputs, whose scales are already in the piece.
+template <CodeType Code, Form To>
+void expand_codes(const CodeLayout& layout, const std::byte* block, int count, Lookahead ahead,
+                  Piece& piece) {
+  const int group_shift = __builtin_ctz(layout.group);
+  const bool has_offsets = layout.format.offset != Offset::kNone;
+  const auto expand_line = [&](int first, int line, int i) __attribute__((always_inline)) {
+    const std::byte* codes = block + i * sizeof(Reg);
+    if constexpr (To == Form::kBytes) {
+      piece.lines[first / 4 + line][i] = bytes_of<Code, To>(codes, line);
+    } else if constexpr (To == Form::kWords) {
+      const auto [even, odd] = words_of<Code>(codes, line);
+      piece.lines[first / 2 + 2 * line][i] = even;
+      piece.lines[first / 2 + 2 * line + 1][i] = odd;
+    } else {
+      const int group = (first + 4 * line) >> group_shift;
+      const Reg scale = piece.scales[group][i] * (Code == kE4M3 ? 1 : Code.step());
+      const Reg offset = has_offsets ? piece.offsets[group][i] : Reg{};
+      const std::array values = floats_of<Code>(codes, line);
+      SLUICE_UNROLL
+      for (int k = 0; k < 4; ++k) {
+        piece.lines[first + 4 * line + k][i] = as_bits(fma(values[k], scale, offset));
+      }
+    }
+  };
+  for (int first = 0; first < count; first += kBlockInputs, block += Code.bits * kCodeLineBytes) {
+    for (int i = 0; i < kLineRegs; ++i) {
+      SLUICE_UNROLL
+      for (int line = 0; line < kBlockLines; ++line) {
+        if (line % 4 == 0) ahead.fetch();
+        expand_line(first, line, i);
+      }
+    }
+  }
+}
+
+inline constexpr int kFetchesPerExpansion = kPieceInputs / kBlockInputs * kLineRegs * 2;
+
+using Expander = void (*)(const CodeLayout&, const std::byte*, int, Lookahead, Piece&);
+
+template <CodeType Code, CodeType... Others>
+Expander find_expander(CodeType code, Form form) {
+  if constexpr (sizeof...(Others) > 0) {
+    if (code != Code) return find_expander<Others...>(code, form);
+  }
+  if constexpr (Code.is_integer() || Code == kE2M1) {
+    if (form == Form::kBytes) return expand_codes<Code, Form::kBytes>;
+  }
+  if constexpr (Code != kE4M3) {
+    if (form == Form::kWords) return expand_codes<Code, Form::kWords>;
+  }
+  return expand_codes<Code, Form::kFloats>;
+}
+
+inline Expander expander_for(CodeType code, Form form) {
+  return find_expander<integer_code(4), integer_code(8), integer_code(6), integer_code(5),
+                       integer_code(3), integer_code(2), integer_code(7), kE2M1, kE2M3, kE3M2,
+                       kE4M3>(code, form);
+}
+
+}  // namespace sluice::kernels::cpu::SLUICE_ISA
