@@ -35,7 +35,10 @@ float group_scale(const ActivationFormat& format, float group_peak, float global
       return power_of_two_below(group_peak, 1 << 21) / power_of_two_below(code.largest());
     default:
       if (format.fixed_scale > 0) return format.fixed_scale;
-      return group_peak / ((code.largest() - code.lowest()) / 2);
+      // An integer's range ends on a tie. Staying just inside it keeps the last bit of the peak
+      // from deciding its code.
+      return group_peak /
+             (code.is_integer() ? (code.largest() + 0.5F) * (1 - 0x1p-16F) : code.largest());
   }
 }
 
