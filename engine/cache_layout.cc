@@ -16,7 +16,7 @@ CacheLayout::CacheLayout(const Decoder& model, const kernels::Device& device)
     group_size = std::gcd(group_size, alike.size());
   }
 
-  const std::size_t layer_bytes = device.kv_block_bytes(model.heads);
+  const std::size_t layer_bytes = device.kv_block_bytes(model.heads, model.kv_type);
   block_bytes = group_size * layer_bytes;
   for (const auto& [window, alike] : layers_by_window) {
     using Kind = scheduler::CacheGroup::Kind;

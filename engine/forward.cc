@@ -148,7 +148,8 @@ Matrix Forward::attend(const Batch& batch, int layer, Matrix hidden) {
                         .query_norm = block.query_norm.view(),
                         .key_norm = block.key_norm.view(),
                         .sequences = batch.sequences[place.group],
-                        .cache = {cache_.data() + place.offset, cache_layout_.block_bytes},
+                        .cache = {cache_.data() + place.offset, cache_layout_.block_bytes,
+                                  model_.kv_type, block.kv_scales.data<float>()},
                         .window = block.window,
                         .scale = block.scale,
                         .out = attended_.view(hidden.rows, model_.heads.query_width())};

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "engine/devices.h"
 #include "kernels/device.h"
@@ -22,9 +23,12 @@ struct EngineOptions {
   std::optional<int> max_num_seqs;
   std::optional<int> max_num_batched_tokens;
   std::optional<std::int64_t> kv_cache_memory_bytes;
+  kernels::KvType kv_cache_type = kernels::KvType::kNarrow;
   std::optional<double> gpu_memory_utilization;  // of all its memory, for weights, steps and cache
   bool enforce_eager = false;                    // use no CUDA graphs
   bool exact = false;                            // for all requests, not only those that ask
+  std::string quantization;      // a scheme to round the weights to, or the checkpoint's method
+  bool int8_activations = true;  // for weight-only formats, on a device that prefers them
 };
 
 // Loads the model and logs the memory plan. Throws Error, naming the file or flag at fault.

@@ -37,6 +37,13 @@ struct Profile {
   bool prefers_row_scales = false;
 };
 
+// How a device multiplies by a weight, for the log and for sizing steps.
+struct KernelChoice {
+  std::string kernel;
+  std::string reason;  // reads on from "because"
+  double speedup = 1;  // nominal, over Device::multiply_adds_per_second()
+};
+
 struct StepKind {
   bool exact = true;    // if not, kernels may be used whose bits depend on the batch
   bool decode = false;  // one row per sequence, so steps much like it will follow
@@ -53,7 +60,8 @@ class Device {
   virtual std::int64_t free_memory() const = 0;
   // A nominal figure for large products, good enough to size a step.
   virtual double multiply_adds_per_second() const = 0;
-  virtual std::size_t kv_block_bytes(const Heads& heads) const = 0;
+  virtual KernelChoice kernel_for(const WeightShape& shape) const = 0;
+  virtual std::size_t kv_block_bytes(const Heads& heads, KvType type) const = 0;
   // The "narrow" type of ops.h for a model with such weights. If it has 16 bits, load() converts
   // weights to it, and all weights that work together must share it.
   virtual DType activation_type(DType weights) const = 0;

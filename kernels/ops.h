@@ -92,11 +92,22 @@ struct Heads {
   int qkv_width() const { return (query + 2 * kv) * size; }
 };
 
-// One layer's keys and values, in the narrow type if that has 16 bits and otherwise as f16. Block b
-// takes Device::kv_block_bytes() at b * stride. Slots that were never written may hold anything.
+enum class KvType : std::uint8_t {
+  kNarrow,  // the narrow type if that has 16 bits, and otherwise f16
+  kE4M3,    // the nearest to an element divided by its scale, or past the range, the largest
+};
+
+constexpr int size_of(KvType type) { return type == KvType::kE4M3 ? 1 : 2; }
+
+// One layer's keys and values. Block b takes Device::kv_block_bytes() at b * stride. Slots that
+// were never written may hold anything.
 struct KvPages {
   std::byte* data = nullptr;
   std::size_t stride = 0;
+  KvType type = KvType::kNarrow;
+  // For E4M3, a positive scale for each KV head's keys, and then for its values. Without, all
+  // are 1.
+  const float* scales = nullptr;
 };
 
 // Consecutive rows of a batch that belong to one sequence.

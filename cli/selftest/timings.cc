@@ -113,7 +113,7 @@ void Timer::attention(const Batch& batch) {
 
   // Whatever the layout of a block, these are plausible keys and values.
   const DType narrow = device_.activation_type(DType::kBF16);
-  const std::size_t block_bytes = device_.kv_block_bytes(heads);
+  const std::size_t block_bytes = device_.kv_block_bytes(heads, kernels::KvType::kNarrow);
   std::vector<std::byte> filling(block_bytes * blocks.size());
   encode(narrow == DType::kF32 ? DType::kF16 : narrow, Random(0).values(block_bytes / 2, 1),
          std::span(filling).first(block_bytes));

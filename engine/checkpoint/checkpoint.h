@@ -39,6 +39,9 @@ class Checkpoint {
  public:
   virtual ~Checkpoint() = default;
 
+  // What vLLM's --quantization calls this kind of checkpoint ("gptq", "gguf"), or nothing.
+  virtual std::string method() const { return {}; }
+
   virtual bool contains(const std::string& name) const = 0;
 
   // Throws Error if the tensor is missing or has another shape.
@@ -47,6 +50,12 @@ class Checkpoint {
   // The same for a linear layer or an embedding. Unless it is quantized, that is `module`.weight.
   virtual bool contains_matrix(const std::string& module) const;
   virtual StoredMatrix take_matrix(const std::string& module, int rows, int cols);
+
+  // What an fp8 cache is multiplied by, for a module such as "model.layers.0.self_attn": a positive
+  // scale for each of the `heads` of keys, and then of values. Empty if the checkpoint has none.
+  virtual std::vector<float> take_kv_scales(const std::string& /*attention*/, int /*heads*/) {
+    return {};
+  }
 
   // Throws Error if a tensor was never taken, which means that the config describes another model.
   virtual void check_nothing_left() const = 0;

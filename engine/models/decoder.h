@@ -37,6 +37,7 @@ struct SelfAttention {
   int window = 0;           // 0 is full attention
   float scale = 1;
   kernels::Weight output;
+  kernels::Buffer kv_scales;  // as KvPages::scales, or empty
 };
 
 struct FeedForward {
@@ -58,6 +59,7 @@ struct DecoderLayer {
 struct Decoder {
   int context_length = 0;
   kernels::Heads heads;
+  kernels::KvType kv_type = kernels::KvType::kNarrow;
   kernels::Weight embedding;
   std::optional<kernels::Weight> position_embedding;
   std::vector<Rope> ropes;

@@ -8,6 +8,7 @@
 #include "base/thread_pool.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/chooser.h"
+#include "kernels/cpu/kernel_choice.h"
 #include "kernels/cpu/linear.h"
 #include "kernels/cpu/weights.h"
 #include "kernels/host_device.h"
@@ -37,8 +38,11 @@ class CpuDevice final : public HostDevice {
     return kNominalHertz * routines_.multiply_adds_per_cycle * pool_.size();
   }
 
-  std::size_t kv_block_bytes(const Heads& heads) const override {
-    return sizeof(std::uint16_t) * heads.kv * KvLayout{heads.size}.head_elements();
+  KernelChoice kernel_for(const WeightShape& shape) const override { return choose_kernel(shape); }
+
+  std::size_t kv_block_bytes(const Heads& heads, KvType type) const override {
+    return static_cast<std::size_t>(size_of(type)) * heads.kv *
+           KvLayout{heads.size}.head_elements();
   }
 
   Weight load(const WeightSource& source) override { return pack_weight(source, *this, pool_); }

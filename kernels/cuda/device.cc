@@ -58,7 +58,11 @@ class CudaDevice final : public Device {
     return kNominalHertz * traits_.multiprocessors * (data_centre ? 512 : 128);
   }
 
-  std::size_t kv_block_bytes(const Heads& heads) const override {
+  KernelChoice kernel_for(const WeightShape& shape) const override {
+    return {fmt::format("{} mma", name_of(shape.type)), "the weights are not quantized"};
+  }
+
+  std::size_t kv_block_bytes(const Heads& heads, KvType /*type*/) const override {
     return cuda::kv_block_bytes(heads);
   }
 

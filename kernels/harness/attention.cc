@@ -50,8 +50,9 @@ Batch::Batch(const AttentionCase& problem, Device& device) : problem_(problem), 
   std::iota(ids.begin(), ids.end(), 0);
   for (int i = 1; i < std::ssize(ids); ++i) std::swap(ids[i], ids[random.between(0, i)]);
   // Each half of this is a NaN, as bf16 and as f16.
-  cache_ = device.upload(std::vector(ids.size() * device.kv_block_bytes(problem.heads) / 4,
-                                     std::bit_cast<float>(0x7fff7fff)));
+  cache_ = device.upload(
+      std::vector(ids.size() * device.kv_block_bytes(problem.heads, problem.cache) / 4,
+                  std::bit_cast<float>(0x7fff7fff)));
   for (const int length : problem.lengths) {
     const int blocks = ceil_div(length, kBlockTokens);
     sequences_.push_back({.qkv = random.values(length * problem.heads.qkv_width(), 1),
@@ -107,13 +108,14 @@ std::vector<float> Batch::attend(std::span<const SequenceRows> sequences,
   const Tensor in(device_, qkv, heads.qkv_width(), narrow);
   const Tensor turns = Tensor::poisoned(device_, rows, heads.size);
   const Tensor out = Tensor::poisoned(device_, rows, heads.query_width(), narrow);
-  Attention op{.qkv = in.matrix(),
-               .heads = heads,
-               .sequences = sequences,
-               .cache = {cache_.data(), device_.kv_block_bytes(heads)},
-               .window = window,
-               .scale = 3 / std::sqrt(static_cast<float>(heads.size)),
-               .out = out.matrix()};
+  Attention op{
+      .qkv = in.matrix(),
+      .heads = heads,
+      .sequences = sequences,
+      .cache = {cache_.data(), device_.kv_block_bytes(heads, problem_.cache), problem_.cache},
+      .window = window,
+      .scale = 3 / std::sqrt(static_cast<float>(heads.size)),
+      .out = out.matrix()};
   if (problem_.norm) {
     op.query_norm = {.scale = scales_.data<float>(), .epsilon = 1};
     op.key_norm = {.scale = scales_.data<float>() + heads.size, .epsilon = 1};

@@ -64,6 +64,8 @@ struct AttentionCase {
   int window = 0;
   bool norm = false;
   bool rope = false;
+  KvType cache = KvType::kNarrow;
+  bool scaled = false;  // each head has scales of its own, some so small that it saturates
 
   // A `head_size` of 0 is chosen at random too.
   static AttentionCase random(std::uint32_t seed, int head_size = 0);

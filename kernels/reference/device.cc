@@ -206,8 +206,12 @@ class ReferenceDevice final : public HostDevice {
   std::string description() const override { return "reference"; }
   double multiply_adds_per_second() const override { return 1e9; }
 
-  std::size_t kv_block_bytes(const Heads& heads) const override {
-    return sizeof(std::uint16_t) * kBlockTokens * heads.kv * 2 * heads.size;
+  KernelChoice kernel_for(const WeightShape& /*shape*/) const override {
+    return {"f64 sums", "it is the reference"};
+  }
+
+  std::size_t kv_block_bytes(const Heads& heads, KvType type) const override {
+    return std::size_t{kBlockTokens} * size_of(type) * heads.kv * 2 * heads.size;
   }
 
   Weight load(const WeightSource& stored) override {

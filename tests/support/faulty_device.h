@@ -22,8 +22,11 @@ class FaultyDevice final : public kernels::HostDevice {
 
   std::string description() const override { return "a faulty device"; }
   double multiply_adds_per_second() const override { return sound_->multiply_adds_per_second(); }
-  std::size_t kv_block_bytes(const kernels::Heads& heads) const override {
-    return sound_->kv_block_bytes(heads);
+  kernels::KernelChoice kernel_for(const kernels::WeightShape& shape) const override {
+    return sound_->kernel_for(shape);
+  }
+  std::size_t kv_block_bytes(const kernels::Heads& heads, kernels::KvType type) const override {
+    return sound_->kv_block_bytes(heads, type);
   }
   kernels::DType activation_type(kernels::DType weights) const override {
     return sound_->activation_type(weights);
