@@ -1,0 +1,10 @@
+#pragma once
+
+#include "kernels/device.h"
+
+namespace sluice::kernels::cpu {
+
+// Says in words what CodeLayout decides.
+KernelChoice choose_kernel(const WeightShape& shape);
+
+}  // namespace sluice::kernels::cpu
