@@ -19,6 +19,11 @@ struct Sequence {
   int done = 0;
 };
 
+// Neighbours in E4M3 are an eighth apart, so no useful tolerance covers a key that rounds to the
+// reference's neighbour. Such keys must reach the cache with the same bits on every device: they
+// get no norm, and rotations only stretch them.
+bool has_exact_keys(const AttentionCase& problem) { return problem.cache == KvType::kE4M3; }
+
 // The sequences of a case, and the cache that they share.
 class Batch {
  public:
@@ -36,20 +41,31 @@ class Batch {
   std::vector<Sequence> sequences_;
   Buffer scales_;
   Buffer frequencies_;
+  Buffer cache_scales_;
   Buffer cache_;
 };
 
 Batch::Batch(const AttentionCase& problem, Device& device) : problem_(problem), device_(device) {
   Random random(problem.seed + 1);
   scales_ = device.upload(random.values(2 * problem.heads.size, 2));
-  frequencies_ = device.upload(random.values(problem.heads.size / 2, 1));
+  frequencies_ =
+      device.upload(random.values(problem.heads.size / 2, has_exact_keys(problem) ? 0 : 1));
+  if (problem.scaled) {
+    // From saturating most values, to making them all subnormal.
+    std::vector<float> scales(2 * problem.heads.kv);
+    for (float& scale : scales) {
+      const float significand = 1.5F + random.within(0.5F);
+      scale = std::ldexp(significand, random.one_of({-11, -9, -4, 0, 6}));
+    }
+    cache_scales_ = device.upload(scales);
+  }
 
   // Blocks come in random order, as a long-running pool hands them out.
   std::vector<std::int32_t> ids;
   for (const int length : problem.lengths) ids.resize(ids.size() + ceil_div(length, kBlockTokens));
   std::iota(ids.begin(), ids.end(), 0);
   for (int i = 1; i < std::ssize(ids); ++i) std::swap(ids[i], ids[random.between(0, i)]);
-  // Each half of this is a NaN, as bf16 and as f16.
+  // Each part of this is a NaN, as bf16, f16 and E4M3.
   cache_ = device.upload(
       std::vector(ids.size() * device.kv_block_bytes(problem.heads, problem.cache) / 4,
                   std::bit_cast<float>(0x7fff7fff)));
@@ -108,16 +124,16 @@ std::vector<float> Batch::attend(std::span<const SequenceRows> sequences,
   const Tensor in(device_, qkv, heads.qkv_width(), narrow);
   const Tensor turns = Tensor::poisoned(device_, rows, heads.size);
   const Tensor out = Tensor::poisoned(device_, rows, heads.query_width(), narrow);
-  Attention op{
-      .qkv = in.matrix(),
-      .heads = heads,
-      .sequences = sequences,
-      .cache = {cache_.data(), device_.kv_block_bytes(heads, problem_.cache), problem_.cache},
-      .window = window,
-      .scale = 3 / std::sqrt(static_cast<float>(heads.size)),
-      .out = out.matrix()};
-  if (problem_.norm) {
-    op.query_norm = {.scale = scales_.data<float>(), .epsilon = 1};
+  Attention op{.qkv = in.matrix(),
+               .heads = heads,
+               .sequences = sequences,
+               .cache = {cache_.data(), device_.kv_block_bytes(heads, problem_.cache),
+                         problem_.cache, cache_scales_.data<float>()},
+               .window = window,
+               .scale = 3 / std::sqrt(static_cast<float>(heads.size)),
+               .out = out.matrix()};
+  if (problem_.norm) op.query_norm = {.scale = scales_.data<float>(), .epsilon = 1};
+  if (problem_.norm && !has_exact_keys(problem_)) {
     op.key_norm = {.scale = scales_.data<float>() + heads.size, .epsilon = 1};
   }
   device_.begin(kind);
@@ -153,10 +169,18 @@ AttentionCase AttentionCase::random(std::uint32_t seed, int head_size) {
   return problem;
 }
 
+AttentionCase AttentionCase::in_e4m3() const {
+  AttentionCase problem = *this;
+  problem.cache = KvType::kE4M3;
+  problem.scaled = seed % 4 != 1;
+  return problem;
+}
+
 std::string AttentionCase::describe() const {
-  return fmt::format("seed {}: {}/{} {} heads of {}, lengths {}, cached {}, window {}{}{}", seed,
-                     heads.query, heads.kv, name_of(type), heads.size, lengths, cached, window,
-                     norm ? ", norm" : "", rope ? ", rope" : "");
+  return fmt::format("seed {}: {}/{} {} heads of {}, lengths {}, cached {}, window {}{}{}{}{}",
+                     seed, heads.query, heads.kv, name_of(type), heads.size, lengths, cached,
+                     window, norm ? ", norm" : "", rope ? ", rope" : "",
+                     cache == KvType::kE4M3 ? ", fp8 cache" : "", scaled ? " with scales" : "");
 }
 
 // The output is a weighted mean of values within 1, so it errs by about as much as a score does.

@@ -69,6 +69,7 @@ struct AttentionCase {
 
   // A `head_size` of 0 is chosen at random too.
   static AttentionCase random(std::uint32_t seed, int head_size = 0);
+  AttentionCase in_e4m3() const;  // and with most seeds, scaled
   DType weight_type() const { return type; }
   std::string describe() const;
   Tolerance tolerance(DType narrow, StepKind kind = {}) const;

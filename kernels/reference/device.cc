@@ -145,26 +145,55 @@ Vector rotated_head(const Attention& op, int row, int head, const std::optional<
   return x;
 }
 
-DType cache_type(const Attention& op) {
-  return op.qkv.type == DType::kF32 ? DType::kF16 : op.qkv.type;
-}
+// Where one head's key or value is cached. `head` counts those of the keys, and then the values'.
+class Slot {
+ public:
+  Slot(const Attention& op, const SequenceRows& sequence, int position, int head)
+      : is_e4m3_(op.cache.type == KvType::kE4M3),
+        narrow_(op.qkv.type == DType::kF32 ? DType::kF16 : op.qkv.type),
+        scale_(op.cache.scales == nullptr ? 1 : op.cache.scales[head]),
+        size_(op.heads.size),
+        // A block is [token][head][element].
+        data_(op.cache.data + sequence.blocks[position / kBlockTokens] * op.cache.stride +
+              (position % kBlockTokens * 2 * op.heads.kv + head) * size_ * size_of(op.cache.type)) {
+  }
 
-// A block is [token][head][key, then value].
-std::uint16_t* cached(const Attention& op, const SequenceRows& sequence, int position, int head) {
-  std::byte* block = op.cache.data + sequence.blocks[position / kBlockTokens] * op.cache.stride;
-  return reinterpret_cast<std::uint16_t*>(block) +
-         (position % kBlockTokens * op.heads.kv + head) * 2 * op.heads.size;
-}
+  void write(Vector x) const {
+    if (is_e4m3_) {
+      for (int i = 0; i < size_; ++i) {
+        const float scaled = static_cast<float>(x[i]) / scale_;
+        data_[i] = std::isnan(scaled) ? std::byte{0x7f} : std::byte{kE4M3.nearest(scaled)};
+      }
+      return;
+    }
+    if (narrow_ == DType::kF16) {
+      for (double& element : x) element = std::clamp<double>(element, -kLargestF16, kLargestF16);
+    }
+    store(narrow_, x, data_, 0);
+  }
+
+  Vector read() const {
+    if (!is_e4m3_) return widened(narrow_, data_, 0, size_);
+    Vector x(size_, scale_);
+    for (int i = 0; i < size_; ++i) x[i] *= kE4M3.value(std::to_integer<std::uint8_t>(data_[i]));
+    return x;
+  }
+
+ private:
+  bool is_e4m3_;
+  DType narrow_;
+  float scale_;
+  int size_;
+  std::byte* data_;
+};
 
 void append(const Attention& op, const SequenceRows& sequence, int token, int head) {
   const int row = sequence.first_row + token;
-  Vector both = rotated_head(op, row, op.heads.query + head, op.key_norm);
-  const Vector value = head_of(op, row, op.heads.query + op.heads.kv + head);
-  both.insert(both.end(), value.begin(), value.end());
-  if (cache_type(op) == DType::kF16) {
-    for (double& x : both) x = std::clamp<double>(x, -kLargestF16, kLargestF16);
-  }
-  store(cache_type(op), both, cached(op, sequence, sequence.position + token, head), 0);
+  const int position = sequence.position + token;
+  const int values = op.heads.kv + head;
+  Slot(op, sequence, position, head)
+      .write(rotated_head(op, row, op.heads.query + head, op.key_norm));
+  Slot(op, sequence, position, values).write(head_of(op, row, op.heads.query + values));
 }
 
 void attend(const Attention& op, const SequenceRows& sequence, int token, int head) {
@@ -173,14 +202,11 @@ void attend(const Attention& op, const SequenceRows& sequence, int token, int he
   const int end = sequence.position + token + 1;
   const int begin = op.window > 0 ? std::max(0, end - op.window) : 0;
   const Vector query = as_operand(op.qkv.type, rotated_head(op, row, head, op.query_norm));
-  const auto from_cache = [&](int position, int first) {
-    return widened(cache_type(op), cached(op, sequence, position, head / op.heads.group()), first,
-                   size);
-  };
+  const int kv_head = head / op.heads.group();
 
   Vector scores(end - begin);
   for (int position = begin; position < end; ++position) {
-    const Vector key = from_cache(position, 0);
+    const Vector key = Slot(op, sequence, position, kv_head).read();
     for (int i = 0; i < size; ++i) {
       scores[position - begin] += query[i] * key[i] * op.scale;
     }
@@ -189,7 +215,7 @@ void attend(const Attention& op, const SequenceRows& sequence, int token, int he
   double total = 0;
   Vector sum(size);
   for (int position = begin; position < end; ++position) {
-    const Vector value = from_cache(position, size);
+    const Vector value = Slot(op, sequence, position, op.heads.kv + kv_head).read();
     const double weight = std::exp(scores[position - begin] - max);
     total += weight;
     for (int i = 0; i < size; ++i) sum[i] += weight * value[i];
