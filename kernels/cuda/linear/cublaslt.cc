@@ -31,8 +31,10 @@ void* open_library(const char* file) {
   return library;
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `member` is being declared
 #define SLUICE_IMPORT(member, name) \
   decltype(&(name)) member = reinterpret_cast<decltype(&(name))>(find_symbol(library, #name))
+// NOLINTEND(bugprone-macro-parentheses)
 
 struct Api {
   void* library;

@@ -140,7 +140,7 @@ class QuadColumn {
       for (int s = 0; s < kSegmentsAtOnce; ++s) {
         if (segment + s >= params_.segments) break;
         for_batch(first, [&](int i, int row) {
-          loaded[s][i] = to_quad(__ldcg(partial(segment + s, row)));
+          loaded[s][i] = to_quad(load_from_l2(partial(segment + s, row)));
         });
       }
 #pragma unroll

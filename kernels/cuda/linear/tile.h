@@ -24,30 +24,10 @@ struct Tile {
 // model's layer is resident at once, each with 20 KiB or more of weights in flight. The last is
 // bound by the tensor cores.
 inline constexpr std::array kTiles = {
-    Tile{.features = 32,
-         .rows = 8,
-         .feature_warps = 2,
-         .row_warps = 1,
-         .stages = 6,
-         .blocks_per_sm = 7},
-    Tile{.features = 64,
-         .rows = 32,
-         .feature_warps = 2,
-         .row_warps = 2,
-         .stages = 4,
-         .blocks_per_sm = 4},
-    Tile{.features = 128,
-         .rows = 64,
-         .feature_warps = 4,
-         .row_warps = 2,
-         .stages = 4,
-         .blocks_per_sm = 2},
-    Tile{.features = 128,
-         .rows = 128,
-         .feature_warps = 2,
-         .row_warps = 4,
-         .stages = 3,
-         .blocks_per_sm = 1},
+    Tile{32, 8, 2, 1, 6, 7},
+    Tile{64, 32, 2, 2, 4, 4},
+    Tile{128, 64, 4, 2, 4, 2},
+    Tile{128, 128, 2, 4, 3, 1},
 };
 
 }  // namespace sluice::kernels::cuda

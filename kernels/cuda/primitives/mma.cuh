@@ -1,9 +1,11 @@
 // Tensor-core products of one warp, and the loads that feed them.
 //
 // With g = lane / 4 and t = lane % 4 * 2, a lane's registers hold these (row, column) pairs:
-//   A, 16 x 16:  a[0] = (g, t..t+1)  a[1] = (g+8, t..t+1)  a[2] = (g, t+8..t+9)  a[3] = (g+8,
-//   t+8..t+9) B, 16 x 8:   b0 = (t..t+1, g)    b1 = (t+8..t+9, g) C, 16 x 8:   c[0..1] = (g,
-//   t..t+1)    c[2..3] = (g+8, t..t+1)
+//
+//   A, 16 x 16   a[0] = (g, t..t+1)      a[1] = (g+8, t..t+1)
+//                a[2] = (g, t+8..t+9)    a[3] = (g+8, t+8..t+9)
+//   B, 16 x 8    b0 = (t..t+1, g)        b1 = (t+8..t+9, g)
+//   C, 16 x 8    c[0..1] = (g, t..t+1)   c[2..3] = (g+8, t..t+1)
 #pragma once
 
 #include <cstdint>

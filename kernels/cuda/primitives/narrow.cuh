@@ -21,11 +21,6 @@ __device__ __forceinline__ std::uint32_t pack(float first, float second) {
 }
 
 template <DType kType>
-__device__ __forceinline__ std::uint16_t narrow(float value) {
-  return static_cast<std::uint16_t>(pack<kType>(value, 0));
-}
-
-template <DType kType>
 __device__ __forceinline__ float widen(std::uint16_t bits) {
   static_assert(kType != DType::kF32);
   if constexpr (kType == DType::kBF16) {
@@ -55,6 +50,12 @@ __device__ __forceinline__ float saturate(float value) {
   } else {
     return value;
   }
+}
+
+// pack(), for values that may be too large for the type.
+template <DType kType>
+__device__ __forceinline__ std::uint32_t pack_finite(float first, float second) {
+  return pack<kType>(saturate<kType>(first), saturate<kType>(second));
 }
 
 }  // namespace sluice::kernels::cuda

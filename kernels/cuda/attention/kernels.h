@@ -1,0 +1,79 @@
+// The three kernels of attention, in the order in which they run, and the memory that they share.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/cuda/attention/plan.h"
+#include "kernels/ops.h"
+
+namespace sluice::kernels::cuda {
+
+// A block of the cache is [KV head][keys, then values][token][element]. A "page" is one head's keys
+// or values in one block: contiguous, so that a warp reads it in whole lines.
+constexpr int page_elements(const Heads& heads) { return kBlockTokens * heads.size; }
+
+constexpr std::uint16_t* key_page(const KvPages& cache, const Heads& heads, int block, int head) {
+  void* start = cache.data + block * cache.stride;
+  return static_cast<std::uint16_t*>(start) + head * 2 * page_elements(heads);
+}
+
+// Of a softmax over some positions. Scores are in units of log 2.
+struct alignas(8) Softmax {
+  float max;
+  float sum;  // of 2 ^ (score - max)
+};
+
+// The sums of the segments of split tasks. Both arrays have a record per partial and KV head.
+struct Partials {
+  float* weighted = nullptr;  // values times 2 ^ (score - max): a head's size each
+  Softmax* softmax = nullptr;
+
+  // Of the task's first query, which the others follow. `segment` counts from the task's first.
+  static constexpr int record(const Task& task, int segment, int head, int kv_heads) {
+    return task.first_partial * kv_heads + (segment * kv_heads + head) * task.queries;
+  }
+};
+
+// Norms and rotates queries in place, and keys on their way into the cache along with the values.
+// The grid is (rows, groups of heads).
+struct AppendParams {
+  static constexpr int kThreads = 128;
+  static constexpr std::int32_t kNoSlot = -1;
+
+  std::uint16_t* qkv;
+  const std::int32_t* slots;  // per row: block * kBlockTokens + token, or kNoSlot to leave it alone
+  const float* rotations;     // optional
+  Norm query_norm;            // none without a scale
+  Norm key_norm;
+  KvPages cache;
+  Heads heads;
+  int lanes_per_head;  // a power of two, with a lane for each chunk
+};
+
+// For attend, the grid has a block for each KV head of each task. For merge it is (tasks, KV heads,
+// enough blocks for a thread to take kMergeElements of one query).
+struct AttendParams {
+  static constexpr int kMergeThreads = 128;
+  static constexpr int kMergeElements = 4;
+
+  const Task* tasks;
+  const std::uint16_t* qkv;
+  std::uint16_t* out;
+  KvPages cache;
+  Partials partials;
+  Heads heads;
+  int group;
+  int segment_tokens;
+  int window;   // never 0
+  float scale;  // times log2(e)
+};
+
+using AppendKernel = void (*)(AppendParams);
+using AttendKernel = void (*)(AttendParams);
+
+AppendKernel append_kernel(DType type);
+AttendKernel attend_kernel(DType type, Tiling tiling);
+AttendKernel merge_kernel(DType type);
+
+}  // namespace sluice::kernels::cuda

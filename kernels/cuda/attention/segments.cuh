@@ -1,0 +1,51 @@
+// The arithmetic that joins segments. A whole task and a merge both use just this, in order of
+// position and starting from nothing, which is why they agree bit for bit.
+#pragma once
+
+#include <cfloat>
+
+#include "kernels/cuda/attention/kernels.h"
+
+namespace sluice::kernels::cuda {
+
+// Gives exactly 1 for 0 and 0 for -infinity, so masked positions change nothing.
+__device__ __forceinline__ float power_of_two(float exponent) {
+  float power = 0;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+  return power;
+}
+
+// Over no positions. The maximum is finite so that a difference of two is never NaN.
+__device__ __forceinline__ Softmax empty_softmax() { return {-FLT_MAX, 0}; }
+
+// Adds a segment's sum to a total.
+struct Join {
+  float total_weight;
+  float segment_weight;
+
+  __device__ __forceinline__ void operator()(float& total, float segment) const {
+    total = fmaf(total, total_weight, segment * segment_weight);
+  }
+};
+
+// Joins two softmaxes, and returns how to join the values that they weigh.
+__device__ __forceinline__ Join join_softmax(Softmax& total, Softmax segment) {
+  const float max = fmaxf(total.max, segment.max);
+  const Join join{power_of_two(total.max - max), power_of_two(segment.max - max)};
+  total.max = max;
+  join(total.sum, segment.sum);
+  return join;
+}
+
+// Turns weighted sums into means.
+__device__ __forceinline__ float normalizer(Softmax total) { return __fdividef(1, total.sum); }
+
+// Where a task's query starts in a matrix that has `row_heads` heads in a row.
+__device__ __forceinline__ std::size_t query_offset(const AttendParams& p, const Task& task,
+                                                    int kv_head, int query, int row_heads) {
+  const unsigned member = task.member + query;
+  const std::size_t row = task.row + member / p.group;
+  return (row * row_heads + kv_head * p.group + member % p.group) * p.heads.size;
+}
+
+}  // namespace sluice::kernels::cuda

@@ -1,0 +1,128 @@
+// Tiles of heads in shared memory, and the copies that fill them.
+#pragma once
+
+#include "kernels/cuda/attention/segments.cuh"
+#include "kernels/cuda/primitives/async_copy.cuh"
+
+namespace sluice::kernels::cuda {
+
+// Tiling's numbers, as constants for device code.
+template <int kPaddedSize, bool kTall>
+struct Shape {
+  static constexpr Tiling kTiling{kPaddedSize, kTall};
+  static constexpr int kWidth = kPaddedSize;
+  static constexpr int kChunks = kWidth / kChunkElements;
+  static constexpr int kTokens = kTiling.tokens();
+  static constexpr int kSlices = kTiling.slices();
+  static constexpr int kQueries = kTiling.queries();
+  static constexpr int kThreads = kTiling.threads();
+  static constexpr int kResident = kTiling.resident_blocks();
+  static constexpr int kParked = kTiling.parked_fragments();
+  static constexpr int kScoreBytes = kTiling.score_bytes();
+  static constexpr int kBufferBytes = kTiling.buffer_bytes();
+
+  static_assert(kTiling.shared_bytes() <= 99 * 1024, "the most that sm_86 and sm_120 give a block");
+  static_assert(kQueries <= 2 * kTokens, "queries and results pass through two buffers");
+};
+
+// A lane's place in a tile with a head in each row. Chunks are swizzled by the row, so that the
+// same chunk of eight rows, which is what ldmatrix reads, covers all banks.
+template <class S>
+class Place {
+ public:
+  __device__ Place(int row, int chunk) : offset_(offset_of(row, chunk)) {}
+
+  // In bytes, of a place further on. The steps may share no bit with the lane's row and chunk. When
+  // they are constants, all places are immediate offsets from a few registers.
+  __device__ std::uint32_t plus(int rows, int chunks) const {
+    constexpr std::uint32_t kSwizzled = 7 * 16;
+    const std::uint32_t step = offset_of(rows, chunks);
+    return (offset_ ^ (step & kSwizzled)) + (step & ~kSwizzled);
+  }
+
+ private:
+  __device__ static std::uint32_t offset_of(unsigned row, unsigned chunk) {
+    return (row * S::kChunks + (chunk ^ (row % 8))) * 16;
+  }
+
+  std::uint32_t offset_;
+};
+
+// Shares out the chunks of a tile's first queries: visit(query, element, byte in the tile).
+//
+// If this were unrolled, the addresses of the queries would be kept for the results, in registers
+// that the main loop needs.
+template <class S, class Visit>
+__device__ __forceinline__ void for_each_query_chunk(int queries, Visit visit) {
+  const int chunk = static_cast<int>(threadIdx.x % S::kChunks);
+#pragma unroll 1
+  for (int query = static_cast<int>(threadIdx.x / S::kChunks); query < queries;
+       query += S::kThreads / S::kChunks) {
+    visit(query, chunk * kChunkElements, Place<S>(query, chunk).plus(0, 0));
+  }
+}
+
+// Streams a task's tiles from the cache: keys, values, keys and so on, each as one group of copies.
+//
+// What lies outside the task, or beyond the size of a head, is not read but filled with zeros. A
+// mask would not do: such slots may hold NaN, which survives a weight of 0.
+template <class S>
+class CacheReader {
+ public:
+  __device__ CacheReader(const AttendParams& p, const Task& task, int head, int first_tile)
+      : p_(p), task_(task), head_(head), tile_(first_tile), next_block_(look_up(first_tile)) {}
+
+  __device__ void copy_keys(std::uint32_t buffer) {
+    block_ = next_block_;
+    next_block_ = look_up(tile_ + S::kTokens);  // a tile early, so that no copy waits for it
+    copy(buffer, 0);
+  }
+
+  __device__ void copy_values(std::uint32_t buffer) {
+    copy(buffer, page_elements(p_.heads));
+    tile_ += S::kTokens;
+  }
+
+ private:
+  // A thread keeps to one page of a tile, and so needs one entry of the block table.
+  static constexpr int kPageThreads = S::kThreads / (S::kTokens / kBlockTokens);
+  static constexpr int kRowStep = kPageThreads / S::kChunks;
+
+  __device__ static int page_start() { return threadIdx.x / kPageThreads * kBlockTokens; }
+  __device__ static int page_row() { return threadIdx.x % kPageThreads / S::kChunks; }
+  __device__ static int chunk() { return threadIdx.x % S::kChunks; }
+
+  __device__ int look_up(int tile) const {
+    const int start = tile + page_start();
+    const int first = task_.begin & -kBlockTokens;
+    if (start < first || start >= task_.end) return 0;
+    return __ldg(task_.blocks + static_cast<unsigned>(start - first) / kBlockTokens);
+  }
+
+  __device__ void copy(std::uint32_t buffer, int page_offset) const {
+    if (tile_ < task_.end) {
+      const int size = p_.heads.size;
+      const int element = chunk() * kChunkElements;
+      const std::uint16_t* from =
+          key_page(p_.cache, p_.heads, block_, head_) + (page_offset + page_row() * size + element);
+      const Place<S> to(page_start() + page_row(), chunk());
+      // Positions before the task wrap around, so that one comparison checks both ends.
+      const unsigned index = tile_ + page_start() + page_row() - task_.begin;
+      const unsigned length = element < size ? task_.end - task_.begin : 0;
+#pragma unroll
+      for (int rows = 0; rows < kBlockTokens; rows += kRowStep) {
+        copy_async_or_zero(buffer + to.plus(rows, 0), from + rows * size, index + rows < length);
+      }
+    }
+    commit_copies();
+  }
+
+  const AttendParams& p_;
+  const Task& task_;
+  int head_;
+  int tile_;  // its first position
+  int next_block_;
+  int block_ = 0;
+};
+
+}  // namespace sluice::kernels::cuda
