@@ -24,9 +24,12 @@ void require(std::string_view kernel, const Device& device, const harness::Verdi
               kernel, device.description(), verdict.failure);
 }
 
-// A GPU chooses its kernel by the weight's shape, and is fast enough to be given the real one.
+// A GPU chooses its kernel by the weight's shape, and is fast enough to be given the real one, up
+// to a width at which even its largest tile fills it.
 WeightShape affordable(WeightShape shape, const Device& device) {
+  constexpr int kMostRows = 1 << 15;
   constexpr double kSeconds = 1e-3;
+  shape.rows = std::min(shape.rows, kMostRows);
   const double multiply_adds = static_cast<double>(shape.rows) * shape.cols * kRowCounts.back();
   if (multiply_adds > kSeconds * device.multiply_adds_per_second()) {
     shape.rows = std::min(shape.rows, 70);
@@ -52,9 +55,12 @@ void check_products(Device& device, const Decoder& model) {
   const auto& [attention, feed_forward] = model.layers.front();
   harness::LinearCase up = product_like(feed_forward.up, &feed_forward.norm, device);
   up.activation = feed_forward.activation;
+  // A small model's layers reach the large tiles only in large steps. Its head does in these.
+  harness::LinearCase head = product_like(model.head(), &model.final_norm, device);
+  head.narrow_out = false;
   for (harness::LinearCase problem : {product_like(attention.qkv, &attention.norm, device),
                                       product_like(attention.output, nullptr, device), up,
-                                      product_like(feed_forward.down, nullptr, device)}) {
+                                      product_like(feed_forward.down, nullptr, device), head}) {
     for (const int rows : kRowCounts) {
       problem.rows = rows;
       require("linear", device,

@@ -1,8 +1,6 @@
 sluice_library(kernels EXCLUDE "^(cpu/routines|cuda|harness)/" PUBLIC sluice_base)
 add_subdirectory(cuda)
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/harness/CMakeLists.txt)
-  add_subdirectory(harness)
-endif()
+add_subdirectory(harness)
 
 # Compiles the CPU routines for one instruction set. cpu/routines.cc chooses among them at run time.
 function(sluice_routines isa)
