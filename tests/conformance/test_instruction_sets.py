@@ -18,8 +18,8 @@ SOURCES = [
     "base/thread_pool.cc",
     "kernels/*.cc",
     "kernels/cpu/*.cc",
+    "kernels/harness/*.cc",
     "kernels/reference/*.cc",
-    "tests/kernels/harness/cases.cc",
     "tests/kernels/tools/fingerprint.cc",
 ]
 # fmt and spdlog serve as headers alone, so nothing need be installed for the other processor.
@@ -42,6 +42,7 @@ def routines(isa, *flags):
 
 def build(folder, compiler, tables, *flags):
     """The fingerprint tool, with the given builds of the routines."""
+    assert all(any(ROOT.glob(pattern)) for pattern in SOURCES), "some sources have moved"
     units = [[source] for pattern in SOURCES for source in sorted(ROOT.glob(pattern))] + tables
 
     def compile_unit(index):

@@ -5,7 +5,7 @@ import subprocess
 
 from tests.support.kernel_code import assemble, faults, faults_of_shipped_kernels
 from tests.support.server import BINARY, ROOT
-from tests.support.simulator import needs_simulator, simulator
+from tests.support.simulator import launched_kernels, needs_simulator, simulator
 
 pytestmark = needs_simulator
 
@@ -20,19 +20,15 @@ def report_of(suite):
     return json.loads(report.read_text())
 
 
-def launched(report):
-    return {kernel["name"] for kernel in report["kernels"]} - set(report["never_launched"])
-
-
 def test_every_kernel_is_launched_by_a_test(tmp_path):
     command = [*simulator(report=tmp_path / "report"), BINARY, "selftest", "rotations"]
     subprocess.run([*command, "--device", "cuda"], check=True)
     own = json.loads((tmp_path / "report").read_text())
-    shipped = launched(own) | set(own["never_launched"])
+    shipped = launched_kernels(own) | set(own["never_launched"])
     assert any("gemm" in name for name in shipped)
 
     suites = [path.stem.removesuffix("_test") for path in ROOT.glob("tests/cuda/*_test.cc")]
-    assert shipped.difference(*(launched(report_of(suite)) for suite in suites)) == set()
+    assert shipped.difference(*(launched_kernels(report_of(suite)) for suite in suites)) == set()
 
 
 def test_machine_code_for_the_h100(tmp_path):

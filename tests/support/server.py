@@ -74,14 +74,15 @@ class Server:
     """A context manager. On leaving, the server must exit 0, which a sanitizer's report prevents.
 
     `model` is a fixture's name, a folder or a hub id. Both ports are free ones that the server
-    picks, and `grpc_address` is None if the binary was built without gRPC.
+    picks, and `grpc_address` is None if the binary was built without gRPC. `runner` is the words
+    that go before the command.
     """
 
-    def __init__(self, model, *flags, **popen):
+    def __init__(self, model, *flags, runner=(), **popen):
         source = MODELS / model if (MODELS / model).is_dir() else model
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self.process = subprocess.Popen(
-            [BINARY, "serve", source, "--port", "0", *map(str, flags)],
+            [*runner, BINARY, "serve", source, "--port", "0", *map(str, flags)],
             stdout=self._log,
             stderr=self._log,
             **popen,
