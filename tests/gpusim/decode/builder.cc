@@ -17,7 +17,7 @@ struct Special {
   std::uint64_t value;
 };
 
-constexpr std::array<Special, 20> kSpecials{{
+constexpr auto kSpecials = std::to_array<Special>({
     {"%tid.x", Preset::Kind::kThreadIndex, 0},
     {"%tid.y", Preset::Kind::kThreadIndex, 1},
     {"%tid.z", Preset::Kind::kThreadIndex, 2},
@@ -38,7 +38,11 @@ constexpr std::array<Special, 20> kSpecials{{
     {"%lanemask_ge", Preset::Kind::kLaneMask, 6},
     {"%dynamic_smem_size", Preset::Kind::kDynamicSharedBytes, 0},
     {"WARP_SZ", Preset::Kind::kConstant, kLanes},
-}};
+    {"%cluster_ctarank", Preset::Kind::kConstant, 0},
+    {"%cluster_ctaid.x", Preset::Kind::kConstant, 0},
+    {"%cluster_ctaid.y", Preset::Kind::kConstant, 0},
+    {"%cluster_ctaid.z", Preset::Kind::kConstant, 0},
+});
 
 std::uint32_t round_up(std::uint32_t value, std::uint32_t multiple) {
   return (value + multiple - 1) / multiple * multiple;

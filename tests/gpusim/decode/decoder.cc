@@ -208,6 +208,10 @@ Instruction& Decoder::emit_helper(Handler execute, const Registers& results,
   return append(Origin::Role::kHelper, execute, results, sources);
 }
 
+void Decoder::emit_nothing() {
+  emit([](Warp&, const Instruction&) {}, {}, {});
+}
+
 Register Decoder::compute(const Lanewise& function, const Registers& sources) {
   const Register value = temporary(function.result_bytes);
   emit_helper(function.execute, {value}, sources);

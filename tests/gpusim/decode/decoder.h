@@ -61,6 +61,8 @@ class Decoder {
   // The same, for one whose counts are reported by line.
   Instruction& emit_reported(Handler execute, const Registers& results, const Registers& sources);
   Instruction& emit_helper(Handler execute, const Registers& results, const Registers& sources);
+  // For an instruction that changes nothing which is simulated.
+  void emit_nothing();
   // A helper that computes into a new register.
   Register compute(const Lanewise& function, const Registers& sources);
 

@@ -27,45 +27,59 @@ void start_copy(Warp& warp, const Instruction& instruction) {
   const Access to(warp, address_of(instruction), warp.active, bytes, Use::kCopyStart);
   from.check_races();
   to.check_races();
+
+  PendingCopy& copy = warp.in_flight.add_copy();
+  copy.lanes = warp.active;
+  copy.bytes = bytes;
+  copy.group = warp.in_flight.copy_groups;
+  copy.source_bytes = source_bytes;
+  copy.from = from.places();
+  copy.to = to.places();
   for (const int lane : LanesOf(warp.active)) {
-    for (int i = 0; i < bytes; i += 4) std::memset(to[lane] + i, kPoison, 4);
-    warp.copies.push_back({source_bytes[lane] != 0 ? from[lane] : nullptr,
-                           static_cast<U32>(to[lane] - warp.block->shared.data()),
-                           warp.committed_groups[lane], static_cast<U8>(lane),
-                           static_cast<U8>(bytes), static_cast<U8>(source_bytes[lane])});
+    if (bytes == kChunkBytes) [[likely]] {
+      __builtin_prefetch(from[lane]);
+      std::memset(to[lane], kPoison, kChunkBytes);
+    } else {
+      std::memset(to[lane], kPoison, bytes);
+    }
   }
 }
 
 void commit_group(Warp& warp, const Instruction& /*instruction*/) {
-  for (const int lane : LanesOf(warp.active)) ++warp.committed_groups[lane];
+  for (int lane = 0; lane < kLanes; ++lane)
+    warp.in_flight.copy_groups[lane] += warp.active >> lane & 1;
 }
 
-void finish(const Warp& warp, const PendingCopy& copy) {
-  Block& block = *warp.block;
-  std::byte* const to = &block.shared[copy.to];
-  if (copy.source_bytes == 16) [[likely]] {
-    std::memcpy(to, copy.from, 16);
-  } else {
-    std::memset(to, 0, copy.bytes);
-    if (copy.from != nullptr) std::memcpy(to, copy.from, copy.source_bytes);
+void finish(const Warp& warp, const PendingCopy& copy, LaneMask lanes) {
+  for (const int lane : LanesOf(lanes)) {
+    const U32 source_bytes = copy.source_bytes[lane];
+    if (source_bytes == kChunkBytes) [[likely]] {
+      std::memcpy(copy.to[lane], copy.from[lane], kChunkBytes);
+    } else {
+      std::memset(copy.to[lane], 0, copy.bytes);
+      if (source_bytes != 0) std::memcpy(copy.to[lane], copy.from[lane], source_bytes);
+    }
   }
-  if (block.launch().checks) {
-    block.shared_races.check(warp, copy.lane, copy.to, copy.bytes, Use::kCopyEnd);
+  Block& block = *warp.block;
+  for (const int lane : LanesOf(block.launch().checks ? lanes : 0)) {
+    block.shared_races.check(warp, lane, copy.to[lane] - block.shared.data(), copy.bytes,
+                             Use::kCopyEnd);
   }
 }
 
 // `mode` groups may stay pending.
 void wait_for_groups(Warp& warp, const Instruction& instruction) {
-  std::size_t kept = 0;
-  for (const PendingCopy& copy : warp.copies) {
-    if ((warp.active & bit(copy.lane)) != 0 &&
-        copy.group + instruction.mode < warp.committed_groups[copy.lane]) {
-      finish(warp, copy);
-    } else {
-      warp.copies[kept++] = copy;
+  const Lanes<U32> committed = warp.in_flight.copy_groups;
+  const U32 allowed = instruction.mode;
+  for (PendingCopy& copy : warp.in_flight.copies) {
+    LaneMask due = 0;
+    for (int lane = 0; lane < kLanes; ++lane) {
+      due |= LaneMask{committed[lane] - copy.group[lane] > allowed} << lane;
     }
+    due &= copy.lanes & warp.active;
+    if (due != 0) finish(warp, copy, due);
+    copy.lanes &= ~due;
   }
-  warp.copies.resize(kept);
 }
 
 void decode_copy(Decoder& d) {

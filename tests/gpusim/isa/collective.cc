@@ -93,7 +93,7 @@ void reduce(Warp& warp, const Instruction& instruction) {
   const Lanes<T>& in = warp.at<T>(instruction.operands[1]);
   Lanes<T> out{};
   for (const int lane : LanesOf(warp.active)) {
-    const int first = std::countr_zero(groups[lane]);
+    const int first = std::countr_zero(groups[lane] | bit(kLanes - 1));
     T a = first == lane ? in[lane] : out[first];
     for (const int other : LanesOf(first == lane ? groups[lane] & ~bit(lane) : 0)) {
       const T b = in[other];
@@ -103,6 +103,18 @@ void reduce(Warp& warp, const Instruction& instruction) {
     out[lane] = a;
   }
   warp.write(instruction.operands[0], out);
+}
+
+void elect(Warp& warp, const Instruction& instruction) {
+  const Lanes<LaneMask> groups = groups_of(warp, instruction);
+  Lanes<S32> leaders;
+  Lanes<U32> leads;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    leaders[lane] = std::countr_zero(groups[lane]);
+    leads[lane] = leaders[lane] == lane ? 1 : 0;
+  }
+  warp.write(instruction.operands[0], leaders);
+  warp.write(instruction.operands[1], leads);
 }
 
 // The last operand is the member mask. With two `results`, the second is an optional predicate.
@@ -144,6 +156,8 @@ bool decode_collective(Decoder& d) {
     require_type(type, {Type::kB32, Type::kU32, Type::kS32});
     emit_collective(d, is_signed(type) ? reduce<S32> : reduce<U32>,
                     d.require_any({"add", "min", "max", "and", "or", "xor"}), 1, {d.source(1, 4)});
+  } else if (opcode == "elect") {
+    emit_collective(d, elect, 0, 2, {});
   } else if (opcode == "activemask") {
     d.require("b32");
     const Handler active_mask = [](Warp& warp, const Instruction& instruction) {

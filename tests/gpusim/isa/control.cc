@@ -135,6 +135,10 @@ bool decode_control(Decoder& d) {
     decode_barrier(d);
   } else if (opcode == "trap") {
     emit_trap(d);
+  } else if (opcode == "setmaxnreg") {
+    d.require_any({"inc", "dec"});
+    for (const std::string_view modifier : {"sync", "aligned", "u32"}) d.require(modifier);
+    d.emit_nothing();
   } else if (opcode == "nanosleep") {
     d.require("u32");
     d.emit([](Warp& warp, const Instruction&) { warp.polled = true; }, {}, {});

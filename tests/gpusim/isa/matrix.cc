@@ -1,88 +1,27 @@
-// Tensor-core products and the loads that feed them.
-//
-// Every fragment of 16-bit values is made of 8 x 8 tiles, one to a register: lane l holds elements
-// (l / 4, l % 4 * 2) and the next. So a register's 128 bytes are the tile itself, row by row.
-#include <cmath>
+// mma, and the loads and stores that feed it.
 #include <cstring>
 
-#include "tests/gpusim/isa/floats.h"
 #include "tests/gpusim/isa/opcodes.h"
 #include "tests/gpusim/isa/ordering.h"
+#include "tests/gpusim/isa/tiles.h"
 #include "tests/gpusim/isa/types.h"
 #include "tests/gpusim/machine/block.h"
 
 namespace sim {
 namespace {
 
-using Row = float __attribute__((vector_size(32)));
-using Tile = std::array<U16, 64>;
-
-void require_whole_warp(const Warp& warp) {
-  if (warp.active == kAllLanes) return;
-  fail(FaultKind::kOther, warp.first_active(),
-       "divergence: only lanes {:#010x} reach an instruction of the whole warp", warp.active);
-}
-
-Tile& tile_in(const Warp& warp, Register which) {
-  return *reinterpret_cast<Tile*>(warp.registers + which);
-}
-
-// Three perfect shuffles transpose an 8 x 8 matrix, and each of them vectorizes.
-Tile transposed(Tile tile) {
-  for (int round = 0; round < 3; ++round) {
-    Tile shuffled;
-    for (int i = 0; i < 32; ++i) {
-      shuffled[2 * i] = tile[i];
-      shuffled[2 * i + 1] = tile[32 + i];
-    }
-    tile = shuffled;
-  }
-  return tile;
-}
-
-template <bool kBrain>
-void widen(const Tile& tile, float* __restrict out) {
-  for (int i = 0; i < 64; ++i) out[i] = kBrain ? from_bf16(tile[i]) : from_f16(tile[i]);
-}
-
-// m16n8, with `kDepth` tiles along k. Operands: D (4), A (2 x kDepth, rows first), B (kDepth, as
-// n x k) and C (4). Products are summed from zero in f32 and then added to C. Hardware keeps other
-// intermediate bits, so its last bits differ.
+// Operands: D (4), A (2 x kDepth), B (kDepth) and C (4).
 template <bool kBrain, int kDepth>
 void multiply(Warp& warp, const Instruction& instruction) {
   require_whole_warp(warp);
   ++warp.block->tally.sites[instruction.site].mma;
   const Register* const d = instruction.operands.data();
-  const Register* const a = d + 4;
-  const Register* const b = a + 2 * kDepth;
-  const Register* const c = b + kDepth;
-
-  std::array<Row, 8 * kDepth> b_rows;
-  for (int i = 0; i < kDepth; ++i) {
-    widen<kBrain>(transposed(tile_in(warp, b[i])), reinterpret_cast<float*>(&b_rows[8 * i]));
-  }
-  std::array<Lanes<float>, 4> out;
-  for (int half = 0; half < 2; ++half) {
-    std::array<Row, 8> sums{};
-    for (int i = 0; i < kDepth; ++i) {
-      alignas(32) std::array<float, 64> a_tile;
-      widen<kBrain>(tile_in(warp, a[2 * i + half]), a_tile.data());
-      for (int k = 0; k < 8; ++k) {
-        // The products are exact, so it does not matter whether the compiler fuses these.
-#pragma GCC unroll 8
-        for (int m = 0; m < 8; ++m) sums[m] += a_tile[8 * m + k] * b_rows[8 * i + k];
-      }
-    }
-    const std::array<Row, 8> done = sums;
-    const auto* const pairs = reinterpret_cast<const float*>(done.data());
-    const Lanes<float>& even = warp.at<float>(c[2 * half]);
-    const Lanes<float>& odd = warp.at<float>(c[2 * half + 1]);
-    for (int lane = 0; lane < kLanes; ++lane) {
-      out[2 * half][lane] = even[lane] + pairs[2 * lane];
-      out[2 * half + 1][lane] = odd[lane] + pairs[2 * lane + 1];
-    }
-  }
-  for (int i = 0; i < 4; ++i) warp.write(d[i], out[i]);
+  const Register* const c = d + 4 + 3 * kDepth;
+  std::array<const Tile*, 3 * kDepth> tiles;
+  for (int i = 0; i < 3 * kDepth; ++i) tiles[i] = &tile_in(warp, d[4 + i]);
+  Sums sums = multiply_tiles<kBrain, kDepth>(&tiles[0], &tiles[2 * kDepth]);
+  for (int i = 0; i < 4; ++i) add_to(sums[i], warp.at<float>(c[i]));
+  for (int i = 0; i < 4; ++i) warp.at<float>(d[i]) = sums[i];
 }
 
 // Lanes 8i to 8i + 7 give the rows of tile i. `mode` asks for transposition.
@@ -95,6 +34,19 @@ void load_tiles(Warp& warp, const Instruction& instruction) {
     Tile& tile = tile_in(warp, instruction.operands[i]);
     for (int row = 0; row < 8; ++row) std::memcpy(&tile[8 * row], rows[8 * i + row], 16);
     if (instruction.mode != 0) tile = transposed(tile);
+  }
+}
+
+void store_tiles(Warp& warp, const Instruction& instruction) {
+  require_whole_warp(warp);
+  const int count = static_cast<int>(instruction.operands.size()) - 1;
+  const Access rows(warp, address_of(instruction), kAllLanes >> (kLanes - 8 * count), 16,
+                    Use::kWrite);
+  rows.check_races();
+  for (int i = 0; i < count; ++i) {
+    Tile tile = tile_in(warp, instruction.operands[i]);
+    if (instruction.mode != 0) tile = transposed(tile);
+    for (int row = 0; row < 8; ++row) std::memcpy(rows[8 * i + row], &tile[8 * row], 16);
   }
 }
 
@@ -130,15 +82,18 @@ Instruction& decode_mma(Decoder& d) {
   return d.emit_reported(kHandlers[(type == Type::kBF16 ? 2 : 0) + depth - 1], results, sources);
 }
 
-Instruction& decode_ldmatrix(Decoder& d) {
+Instruction& decode_transfer(Decoder& d) {
   d.require("m8n8");
   d.require("b16");
   d.expect_operands(2);
-  Decoder::Registers results;
-  add_fragment(d, 0, std::size_t{1} << d.require_any({"x1", "x2", "x4"}), results);
-  Instruction& load = emit_access(d, load_tiles, results, {}, d.address(1, d.take_space()));
-  load.mode = d.take("trans") ? 1 : 0;
-  return load;
+  const bool loads = d.opcode() == "ldmatrix";
+  Decoder::Registers tiles;
+  add_fragment(d, loads ? 0 : 1, std::size_t{1} << d.require_any({"x1", "x2", "x4"}), tiles);
+  const Access::Address rows = d.address(loads ? 1 : 0, d.take_space());
+  Instruction& transfer = loads ? emit_access(d, load_tiles, tiles, {}, rows)
+                                : emit_access(d, store_tiles, {}, tiles, rows);
+  transfer.mode = d.take("trans") ? 1 : 0;
+  return transfer;
 }
 
 Instruction& decode_movmatrix(Decoder& d) {
@@ -150,7 +105,8 @@ Instruction& decode_movmatrix(Decoder& d) {
 
 bool decode_matrix(Decoder& d) {
   const auto decode = d.opcode() == "mma"         ? decode_mma
-                      : d.opcode() == "ldmatrix"  ? decode_ldmatrix
+                      : d.opcode() == "ldmatrix"  ? decode_transfer
+                      : d.opcode() == "stmatrix"  ? decode_transfer
                       : d.opcode() == "movmatrix" ? decode_movmatrix
                                                   : nullptr;
   if (decode == nullptr) return false;

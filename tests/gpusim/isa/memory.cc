@@ -92,14 +92,28 @@ void decode_store(Decoder& d) {
       static_cast<U32>(ordering.strong ? Use::kStrongWrite : Use::kWrite);
 }
 
+// Proxies are not told apart, so a missing proxy fence goes unnoticed.
+void decode_fence(Decoder& d) {
+  const bool whole_device = take_ordering(d).whole_device;
+  if (d.take("proxy")) {
+    d.require("async");
+    d.take_space();
+    d.emit_nothing();
+  } else if (d.take("mbarrier_init")) {
+    d.emit_nothing();
+  } else {
+    emit_fence(d, whole_device, true);
+  }
+}
+
 }  // namespace
 
 Ordering take_ordering(Decoder& d) {
   d.take("weak");
   const int semantics = d.take_any({"volatile", "relaxed", "acquire", "release", "acq_rel", "sc"});
-  return {.strong = semantics >= 0,
-          .releases = semantics >= 3,
-          .whole_device = d.take_any({"cta", "gpu", "sys"}) != 0};
+  const int scope = d.take_any({"cta", "cluster", "gpu", "sys"});
+  return {
+      .strong = semantics >= 0, .releases = semantics >= 3, .whole_device = scope < 0 || scope > 1};
 }
 
 void emit_fence(Decoder& d, bool whole_device, bool is_main) {
@@ -137,12 +151,12 @@ bool decode_memory(Decoder& d) {
   } else if (opcode == "membar") {
     emit_fence(d, d.require_any({"cta", "gl", "sys"}) != 0, true);
   } else if (opcode == "fence") {
-    emit_fence(d, take_ordering(d).whole_device, true);
+    decode_fence(d);
   } else if (opcode == "prefetch") {
     d.take_space();
-    d.take_any({"L1", "L2"});
+    d.take_any({"L1", "L2", "tensormap"});
     take_cache_hints(d);
-    d.emit([](Warp&, const Instruction&) {}, {}, {});
+    d.emit_nothing();
   } else if (opcode == "createpolicy") {
     d.require("fractional");
     take_cache_hints(d);

@@ -58,6 +58,13 @@ void decode_cvta(Decoder& d) {
          {d.source(1, 8), d.constant(from_generic ? -window : window, 8)});
 }
 
+// The only block of a cluster has rank 0, and its addresses map to themselves.
+void decode_mapa(Decoder& d) {
+  d.require("shared::cluster");
+  d.require("u32");
+  d.apply([](U32 address, U32 rank) { return rank == 0 ? address : 0; });
+}
+
 }  // namespace
 
 bool decode_move(Decoder& d) {
@@ -65,6 +72,8 @@ bool decode_move(Decoder& d) {
     decode_mov(d);
   } else if (d.opcode() == "cvta") {
     decode_cvta(d);
+  } else if (d.opcode() == "mapa") {
+    decode_mapa(d);
   } else {
     return false;
   }

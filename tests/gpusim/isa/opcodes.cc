@@ -6,8 +6,9 @@ namespace sim {
 
 void decode_opcode(Decoder& d) {
   for (const auto family :
-       {decode_control, decode_collective, decode_memory, decode_atomic, decode_async_copy,
-        decode_matrix, decode_move, decode_convert, decode_compare, decode_bits}) {
+       {decode_control, decode_collective, decode_memory, decode_atomic, decode_mbarrier,
+        decode_bulk_copy, decode_async_copy, decode_matrix, decode_warpgroup, decode_move,
+        decode_convert, decode_compare, decode_bits}) {
     if (family(d)) return;
   }
   const std::optional<Type> type = d.peek_type();

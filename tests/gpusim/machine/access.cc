@@ -17,14 +17,7 @@ Access::Access(Warp& warp, const Address& address, LaneMask lanes, int bytes, Us
     for (int lane = 0; lane < kLanes; ++lane) addresses_[lane] = base[lane] + offset;
   }
 
-  std::uint64_t any_bits = 0;
-  for (const std::uint64_t each : addresses_) any_bits |= each;
-  for (const int lane : LanesOf((any_bits & (bytes - 1)) != 0 ? lanes : 0)) {
-    if ((addresses_[lane] & (bytes - 1)) == 0) continue;
-    fail(FaultKind::kAlignment, lane, "misaligned address: {} bytes at {:#x}", bytes,
-         addresses_[lane]);
-  }
-
+  check_alignment(lanes);
   if (address.space != Space::kGeneric) {
     locate(address.space, lanes);
     return;
@@ -40,6 +33,35 @@ Access::Access(Warp& warp, const Address& address, LaneMask lanes, int bytes, Us
     lanes &= ~inside;
   }
   locate(Space::kGlobal, lanes);
+}
+
+Access::Access(Warp& warp, int owner, Space space, const Lanes<std::uint64_t>& addresses,
+               LaneMask chunks, Use use, const Lanes<std::uint32_t>* partial)
+    : warp_(warp),
+      owner_(owner),
+      bytes_(kChunkBytes),
+      use_(use),
+      partial_(partial),
+      addresses_(addresses) {
+  check_alignment(chunks);
+  locate(space, chunks);
+}
+
+std::uint32_t Access::shared_address(int lane) const {
+  if ((shared_ & bit(lane)) == 0)
+    fail(FaultKind::kAddress, thread_of(lane), "out of bounds: not shared memory");
+  return addresses_[lane];
+}
+
+void Access::check_alignment(LaneMask lanes) const {
+  const std::uint64_t low_bits = bytes_ - 1;
+  std::uint64_t any_bits = 0;
+  for (const std::uint64_t each : addresses_) any_bits |= each;
+  for (const int lane : LanesOf((any_bits & low_bits) != 0 ? lanes : 0)) {
+    if ((addresses_[lane] & low_bits) == 0) continue;
+    fail(FaultKind::kAlignment, thread_of(lane), "misaligned address: {} bytes at {:#x}", bytes_,
+         addresses_[lane]);
+  }
 }
 
 void Access::locate(Space space, LaneMask lanes) {
@@ -78,7 +100,7 @@ void Access::locate_within(const char* name, LaneMask lanes, std::byte* base, st
   for (const int lane : LanesOf(lanes)) {
     const std::uint64_t address = addresses_[lane];
     if (address < first || address + bytes > end) {
-      fail(FaultKind::kAddress, lane,
+      fail(FaultKind::kAddress, thread_of(lane),
            "out of bounds: {} bytes at offset {} of {} bytes of {} memory", bytes_,
            static_cast<std::int32_t>(address - first), end - first, name);
     }
@@ -103,17 +125,17 @@ Region* Access::find_region(int lane) const {
   const std::uint64_t address = addresses_[lane];
   Region* region = launch.memory->find_before(address);
   if (region == nullptr || address - region->start() > region->bytes() + (1 << 28)) {
-    fail(FaultKind::kAddress, lane, "out of bounds: {:#x} is {}", address,
+    fail(FaultKind::kAddress, thread_of(lane), "out of bounds: {:#x} is {}", address,
          Memory::is_device_address(address) ? "freed, or before or far beyond an allocation"
                                             : "neither device memory nor pinned");
   }
   if (!region->holds(address, bytes_of(lane))) {
-    fail(FaultKind::kAddress, lane,
+    fail(FaultKind::kAddress, thread_of(lane),
          "out of bounds: {} bytes at offset {} of an allocation of {} bytes", bytes_,
          address - region->start(), region->bytes());
   }
   if (region->device() != kHost && region->device() != launch.device) {
-    fail(FaultKind::kAddress, lane, "out of bounds: {:#x} is on device {}", address,
+    fail(FaultKind::kAddress, thread_of(lane), "out of bounds: {:#x} is on device {}", address,
          region->device());
   }
   return region;
@@ -128,13 +150,14 @@ void Access::check_races(LaneMask unchanged) const {
     return use_ == Use::kWrite && (unchanged & bit(lane)) != 0 ? Use::kSameWrite : use_;
   };
   for (const int lane : LanesOf(shared_)) {
-    block.shared_races.check(warp_, lane, addresses_[lane], bytes_, use_of(lane));
+    block.shared_races.check(warp_, thread_of(lane), addresses_[lane], bytes_, use_of(lane));
   }
   const std::uint64_t this_launch = block.launch().first_block;
   for (const int lane : LanesOf(global_)) {
     Region& region = *regions_[lane];
     if (writes(use_) || region.written_by_launch.load(std::memory_order_relaxed) == this_launch) {
-      check_global_race(warp_, lane, region, addresses_[lane], bytes_of(lane), use_of(lane));
+      check_global_race(warp_, thread_of(lane), region, addresses_[lane], bytes_of(lane),
+                        use_of(lane));
     }
   }
 }

@@ -87,6 +87,7 @@ void Block::start() {
   clocks.restart(static_cast<int>(warps_.size()));
   start_time_ = clocks.now();
   barriers_ = {};
+  mbarriers.clear();
   fenced_ = {};
   observed_global_ = false;
   idle_turns_ = 0;
@@ -97,8 +98,7 @@ void Block::start() {
     warp.live = warp.lanes = low_bits(launch_->block.count() - std::uint64_t{kLanes} * warp.index);
     warp.polled = false;
     warp.parked.clear();
-    warp.copies.clear();
-    warp.committed_groups = {};
+    warp.in_flight.clear();
     for (const Preset& preset : program().presets) {
       if (preset.kind == Preset::Kind::kBlockIndex) fill(warp, preset);
     }
@@ -136,6 +136,9 @@ void Block::run_warps() {
       running_ = &warps_[index];
       warps_[index].run();
       if (warps_[index].live != 0) continue;
+      if (!warps_[index].in_flight.bulk_stores.empty()) {
+        fail(FaultKind::kOther, 0, "shared race: exit with a bulk store not yet waited for");
+      }
       // An exit counts as arrival at barriers of the whole block.
       live_ &= ~bit(index);
       for (Barrier& barrier : barriers_) {

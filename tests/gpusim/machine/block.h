@@ -7,6 +7,7 @@
 
 #include "tests/gpusim/machine/clocks.h"
 #include "tests/gpusim/machine/launch.h"
+#include "tests/gpusim/machine/mbarriers.h"
 #include "tests/gpusim/machine/races.h"
 #include "tests/gpusim/machine/tally.h"
 #include "tests/gpusim/machine/warp.h"
@@ -40,6 +41,7 @@ class Block {
 
   std::vector<std::byte> shared;  // by address
   Clocks clocks;
+  Mbarriers mbarriers;
   SharedRaces shared_races;
   Tally tally;
   Region* recent_region = nullptr;

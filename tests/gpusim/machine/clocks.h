@@ -15,6 +15,8 @@ using Clock = std::array<std::uint32_t, kMaxWarps>;
 class Clocks {
  public:
   std::uint32_t now() const { return now_; }
+  // A time later than that of any access so far.
+  std::uint32_t tick() { return ++now_; }
   const Clock& known_to(int warp) const { return known_[warp]; }
 
   // Puts everything so far in the past of every warp.

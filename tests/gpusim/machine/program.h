@@ -7,13 +7,10 @@
 #include <string_view>
 #include <vector>
 
+#include "tests/gpusim/machine/lanes.h"
 #include "tests/gpusim/ptx/syntax.h"
 
 namespace sim {
-
-inline constexpr int kLanes = 32;
-using LaneMask = std::uint32_t;
-inline constexpr LaneMask kAllLanes = 0xffffffff;
 
 // A register's number while decoding, and then its byte offset in a warp's register file. It holds
 // 32 lanes of 64 bits (wide) or of 32. Bits above a narrower value, such as a predicate's one,

@@ -1,6 +1,7 @@
 #include "tests/gpusim/machine/races.h"
 
 #include <atomic>
+#include <span>
 
 #include "tests/gpusim/fault.h"
 #include "tests/gpusim/machine/block.h"
@@ -112,6 +113,18 @@ void SharedRaces::check(const Warp& warp, int lane, std::uint32_t address, int b
       record_read(*word, access, known);
     }
   }
+}
+
+void SharedRaces::land(std::uint32_t address) {
+  for (Word& word : std::span(&words_[address / 4], kChunkBytes / 4)) word.write.use = Use::kWrite;
+}
+
+void SharedRaces::end_read(const Warp& warp, int lane, std::uint32_t address, std::uint32_t start) {
+  for (const Word& word : std::span(&words_[address / 4], kChunkBytes / 4)) {
+    if (word.write.time < start) continue;
+    fail(FaultKind::kOther, lane, "shared race: write to the source of a read not yet waited for");
+  }
+  check(warp, lane, address, kChunkBytes, Use::kWarpRead);
 }
 
 void check_global_race(const Warp& warp, int lane, Region& region, std::uint64_t address, int bytes,

@@ -35,6 +35,12 @@ class SharedRaces {
   void resize(std::uint32_t bytes);
   void check(const Warp& warp, int lane, std::uint32_t address, int bytes, Use use);
 
+  // These two act on a chunk of 16 bytes.
+  // Ends a copy that an mbarrier orders. It counts as written when it started.
+  void land(std::uint32_t address);
+  // Ends an asynchronous read, whose source nobody may have written since `start`.
+  void end_read(const Warp& warp, int lane, std::uint32_t address, std::uint32_t start);
+
   struct Stamp {
     std::uint32_t time;
     std::uint8_t warp;

@@ -71,6 +71,11 @@ void Warp::take_turns(std::uint32_t loop) {
   block->note_spin(*this);
 }
 
+void Warp::stall() {
+  polled = true;
+  spins_ |= kSpinsPerTurn - 1;
+}
+
 void Warp::exit() {
   live &= ~active;
   lanes &= ~active;

@@ -7,41 +7,12 @@
 #include <cstring>
 #include <vector>
 
+#include "tests/gpusim/machine/in_flight.h"
 #include "tests/gpusim/machine/program.h"
 
 namespace sim {
 
 class Block;
-
-template <class T>
-using Lanes = std::array<T, kLanes>;
-
-// for (const int lane : LanesOf(mask))
-class LanesOf {
- public:
-  explicit LanesOf(LaneMask mask) : mask_(mask) {}
-
-  LanesOf begin() const { return *this; }
-  static LanesOf end() { return LanesOf(0); }
-  int operator*() const { return std::countr_zero(mask_); }
-  void operator++() { mask_ &= mask_ - 1; }
-  bool operator==(const LanesOf&) const = default;
-
- private:
-  LaneMask mask_;
-};
-
-constexpr LaneMask bit(int lane) { return LaneMask{1} << lane; }
-
-// One lane's cp.async, issued and not yet waited for.
-struct PendingCopy {
-  const std::byte* from;
-  std::uint32_t to;
-  std::uint32_t group;
-  std::uint8_t lane;
-  std::uint8_t bytes;
-  std::uint8_t source_bytes;  // the rest are zeros
-};
 
 // Lanes run in step until a branch parts them. Then one path runs and the others are parked; paths
 // merge when they reach the same instruction.
@@ -84,6 +55,8 @@ struct Warp {
   // These two act on the active lanes.
   void branch(std::uint32_t target);
   void exit();
+  // Lets others have a turn the next time that the warp loops.
+  void stall();
 
   std::byte* registers = nullptr;
   const Instruction* current = nullptr;
@@ -100,8 +73,7 @@ struct Warp {
   std::byte* local = nullptr;
   int barrier_votes = 0;  // of the last barrier: threads whose predicate held, and all threads
   int barrier_voters = 0;
-  std::vector<PendingCopy> copies;
-  Lanes<std::uint32_t> committed_groups{};
+  InFlight in_flight;
 
  private:
   void blend(Register which, const void* values) const;

@@ -34,7 +34,8 @@ int size_of(Type type) { return kTypes[static_cast<std::size_t>(type)].bytes; }
 std::optional<Space> space_named(std::string_view name) {
   if (name == "global") return Space::kGlobal;
   if (name == "const") return Space::kConst;
-  if (name == "shared" || name == "shared::cta") return Space::kShared;
+  // Every cluster is one block.
+  if (name == "shared" || name == "shared::cta" || name == "shared::cluster") return Space::kShared;
   if (name == "local") return Space::kLocal;
   if (name == "param") return Space::kParam;
   if (name == "reg") return Space::kRegister;

@@ -1,0 +1,95 @@
+#include <cublasLt.h>
+
+#include <cstdint>
+
+#include "tests/gpusim/tests/support.h"
+
+namespace sim::test {
+namespace {
+
+cublasLtMatrixLayout_t layout(int rows, int cols, int leading, cudaDataType type = CUDA_R_32F) {
+  cublasLtMatrixLayout_t result = nullptr;
+  REQUIRE(cublasLtMatrixLayoutCreate(&result, type, rows, cols, leading) == CUBLAS_STATUS_SUCCESS);
+  return result;
+}
+
+// D = 2 A^T B + D, in column order, where A's columns are padded.
+struct Matmul : Fresh {
+  Matmul() {
+    const std::int32_t transposed = CUBLAS_OP_T;
+    cublasLtCreate(&handle);
+    cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+    cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_TRANSA, &transposed,
+                                   sizeof transposed);
+  }
+
+  cublasStatus_t run() const {
+    const float alpha = 2;
+    const float beta = 1;
+    return cublasLtMatmul(handle, operation, &alpha, a_data, a_layout, b.data(), b_layout, &beta,
+                          d.data(), d_layout, d.data(), d_layout, algorithm, workspace,
+                          workspace_bytes, nullptr);
+  }
+
+  cublasLtHandle_t handle = nullptr;
+  cublasLtMatmulDesc_t operation = nullptr;
+  Buffer<float> a{std::vector<float>{1, 2, 3, 99, 4, 5, 6, 99}};
+  Buffer<float> b{std::vector<float>{1, 0, 1, 0, 1, 0}};
+  Buffer<float> d{std::vector<float>{100, 200, 300, 400}};
+  const float* a_data = a.data();
+  cublasLtMatrixLayout_t a_layout = layout(3, 2, 4);
+  cublasLtMatrixLayout_t b_layout = layout(3, 2, 3);
+  cublasLtMatrixLayout_t d_layout = layout(2, 2, 2);
+  const cublasLtMatmulAlgo_t* algorithm = nullptr;
+  void* workspace = nullptr;
+  std::size_t workspace_bytes = 0;
+};
+
+TEST_CASE_METHOD(Matmul, "cuBLASLt multiplies in column order, and spoils its workspace") {
+  const Buffer<int> scratch(64);
+  workspace = scratch.data();
+  workspace_bytes = scratch.bytes();
+  REQUIRE(run() == CUBLAS_STATUS_SUCCESS);
+  CHECK(d.read() == std::vector<float>{108, 220, 304, 410});
+  CHECK(scratch.read()[63] == -1);
+}
+
+TEST_CASE_METHOD(Matmul, "cuBLASLt refuses what its manual forbids") {
+  cublasStatus_t expected = CUBLAS_STATUS_INVALID_VALUE;
+  const std::array<float, 8> on_host{};
+  SECTION("shapes that do not match") { b_layout = layout(2, 2, 3); }
+  SECTION("a short leading dimension") { a_layout = layout(3, 2, 2); }
+  SECTION("a matrix beyond its allocation") { a_layout = layout(3, 2, 6); }
+  SECTION("a matrix on the host") { a_data = on_host.data(); }
+  SECTION("a destroyed layout") { cublasLtMatrixLayoutDestroy(b_layout); }
+  SECTION("a misaligned workspace") {
+    workspace = b.data() + 1;
+    workspace_bytes = 4;
+  }
+  SECTION("mixed types") {
+    a_layout = layout(3, 2, 4, CUDA_R_16F);
+    expected = CUBLAS_STATUS_NOT_SUPPORTED;
+  }
+  SECTION("an injected failure") {
+    set("inject", "cublaslt:1");
+    expected = CUBLAS_STATUS_EXECUTION_FAILED;
+  }
+  CHECK(run() == expected);
+  CHECK(d.read() == std::vector<float>{100, 200, 300, 400});
+}
+
+TEST_CASE_METHOD(Matmul, "an algorithm relies on the alignment that its heuristic was promised") {
+  cublasLtMatmulPreference_t preference = nullptr;
+  cublasLtMatmulPreferenceCreate(&preference);
+  cublasLtMatmulHeuristicResult_t best{};
+  int found = 0;
+  REQUIRE(cublasLtMatmulAlgoGetHeuristic(handle, operation, a_layout, b_layout, d_layout, d_layout,
+                                         preference, 1, &best, &found) == CUBLAS_STATUS_SUCCESS);
+  algorithm = &best.algo;
+  CHECK(run() == CUBLAS_STATUS_SUCCESS);
+  ++a_data;
+  CHECK(run() == CUBLAS_STATUS_NOT_SUPPORTED);
+}
+
+}  // namespace
+}  // namespace sim::test
