@@ -3,6 +3,7 @@
 // A query gets the same bits in every tiling and task. Tiles and segments start at fixed positions,
 // the same instructions sum each in the same order, and whatever a query cannot see adds exactly 0.
 #include "kernels/cuda/attention/band.cuh"
+#include "kernels/cuda/attention/task.cuh"
 
 namespace sluice::kernels::cuda {
 namespace {
@@ -27,8 +28,9 @@ class TaskRunner {
         // The vote tells the compiler that the warp does not diverge on this.
         has_queries_(S::kQueries == Tiling::kBandQueries ||
                      __any_sync(kAllLanes, Warp::first_query() < task.queries)),
-        last_position_(position_of(task.queries - 1)),
-        positions_{position_of(Warp::query(0)), position_of(Warp::query(1))} {}
+        last_position_(query_position(p, task, task.queries - 1)),
+        positions_{query_position(p, task, Warp::query(0)),
+                   query_position(p, task, Warp::query(1))} {}
 
   __device__ void run() {
     start_pipeline();
@@ -53,10 +55,6 @@ class TaskRunner {
   }
 
  private:
-  __device__ int position_of(int query) const {
-    return task_.position + static_cast<unsigned>(task_.member + query) / p_.group;
-  }
-
   __device__ std::uint32_t keys(int stage) const {
     return shared_address(shared_) + stage * kStageBytes;
   }
@@ -146,7 +144,7 @@ template <DType kType, int kWidth, bool kTall>
 __global__ void __launch_bounds__(Shape<kWidth, kTall>::kThreads, Shape<kWidth, kTall>::kResident)
     attention_attend(const AttendParams p) {
   extern __shared__ __align__(128) uint4 shared[];
-  const Task task = p.tasks[blockIdx.x / p.heads.kv];
+  const Task task = load_task(p.tasks + blockIdx.x / p.heads.kv);
   if (task.queries == 0) return;
   TaskRunner<kType, Shape<kWidth, kTall>>(p, task, static_cast<int>(blockIdx.x % p.heads.kv),
                                           reinterpret_cast<std::byte*>(shared))

@@ -6,6 +6,7 @@
 
 #include <cmath>
 
+#include "kernels/cuda/attention/segments.cuh"
 #include "kernels/cuda/attention/tiles.cuh"
 #include "kernels/cuda/primitives/mma.cuh"
 #include "kernels/cuda/primitives/narrow.cuh"

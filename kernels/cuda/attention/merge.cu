@@ -1,6 +1,7 @@
 // Joins the partials of split tasks. A kernel of its own spreads this over the GPU, where the last
 // block to finish a task would do it alone.
 #include "kernels/cuda/attention/segments.cuh"
+#include "kernels/cuda/attention/task.cuh"
 #include "kernels/cuda/primitives/narrow.cuh"
 
 namespace sluice::kernels::cuda {
@@ -12,7 +13,7 @@ constexpr int kBatch = 8;
 template <DType kType>
 __global__ void __launch_bounds__(AttendParams::kMergeThreads)
     attention_merge(const AttendParams p) {
-  const Task task = p.tasks[blockIdx.x];
+  const Task task = load_task(p.tasks + blockIdx.x);
   const int head = static_cast<int>(blockIdx.y);
   const int first = static_cast<int>(blockIdx.z * AttendParams::kMergeThreads + threadIdx.x) *
                     AttendParams::kMergeElements;

@@ -11,12 +11,11 @@ constexpr int kFewestTallSegments = 4;
 
 }  // namespace
 
-// Short segments spread one sequence over more SMs. But for each element of a head, a segment's
-// partials move 8 bytes per query, against 4 per token from the cache: 32 tokens per query keep
-// them to a sixteenth.
+// Short segments spread one sequence over more SMs. But for each element of a head, a segment with
+// its own block moves 10 bytes per query (the query, and partials out and back) against 4 per token
+// from the cache: 48 tokens per query keep that near a twentieth.
 int segment_tokens(const Heads& heads) {
-  const auto group = static_cast<int>(std::bit_ceil(static_cast<unsigned>(heads.group())));
-  return std::max(256, 32 * group);
+  return std::max(256, static_cast<int>(std::bit_ceil(48U * heads.group())));
 }
 
 Planner::Planner(const Heads& heads, Tiling tiling, int multiprocessors)
@@ -36,8 +35,7 @@ void Planner::cut(const SequenceRows& sequence, int window, const std::int32_t* 
     const int begin = window_begin(position, window);
     out[tile] = {.blocks = blocks + (begin / kBlockTokens - first_block),
                  .queries = queries,
-                 .row = sequence.first_row + first / group,
-                 .member = first % group,
+                 .first_query = sequence.first_row * group + first,
                  .position = position,
                  .begin = begin,
                  .end = sequence.position + ceil_div(first + queries, group)};

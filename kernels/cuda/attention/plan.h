@@ -68,15 +68,16 @@ struct alignas(16) Task {
 
   const std::int32_t* blocks = nullptr;  // on the device, from the one that holds `begin`
   int queries = 0;                       // 0 in the tasks that pad a grid
-  int row = 0;                           // of the first query,
-  int member = 0;                        // its head within the group,
-  int position = 0;                      // and its position
+  int first_query = 0;                   // its row in the batch * group + its head in the group
+  int position = 0;                      // of the first query
   int begin = 0;
   int end = 0;
   // A task that is only a part stores each segment's sums for a merge. They take one "partial" per
   // query, segment after segment, starting with this one.
   int first_partial = kWhole;
 };
+
+static_assert(sizeof(Task) == 32, "every warp of the grid reads one, so it is kept to a sector");
 
 // The first position that the row at `position` sees.
 constexpr int window_begin(int position, int window) {

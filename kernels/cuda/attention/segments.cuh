@@ -40,12 +40,4 @@ __device__ __forceinline__ Join join_softmax(Softmax& total, Softmax segment) {
 // Turns weighted sums into means.
 __device__ __forceinline__ float normalizer(Softmax total) { return __fdividef(1, total.sum); }
 
-// Where a task's query starts in a matrix that has `row_heads` heads in a row.
-__device__ __forceinline__ std::size_t query_offset(const AttendParams& p, const Task& task,
-                                                    int kv_head, int query, int row_heads) {
-  const unsigned member = task.member + query;
-  const std::size_t row = task.row + member / p.group;
-  return (row * row_heads + kv_head * p.group + member % p.group) * p.heads.size;
-}
-
 }  // namespace sluice::kernels::cuda

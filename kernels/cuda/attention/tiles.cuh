@@ -1,7 +1,7 @@
 // Tiles of heads in shared memory, and the copies that fill them.
 #pragma once
 
-#include "kernels/cuda/attention/segments.cuh"
+#include "kernels/cuda/attention/kernels.h"
 #include "kernels/cuda/primitives/async_copy.cuh"
 
 namespace sluice::kernels::cuda {

@@ -1,0 +1,33 @@
+// A Task, as kernels read it.
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+
+#include "kernels/cuda/attention/kernels.h"
+
+namespace sluice::kernels::cuda {
+
+// In two requests, where the compiler would make one for every field or two.
+__device__ __forceinline__ Task load_task(const Task* from) {
+  const auto* halves = reinterpret_cast<const uint4*>(from);
+  const uint4 words[] = {__ldg(halves), __ldg(halves + 1)};
+  Task task;
+  std::memcpy(&task, words, sizeof(task));
+  return task;
+}
+
+// Where a task's query starts in a matrix that has `row_heads` heads in a row.
+__device__ __forceinline__ std::size_t query_offset(const AttendParams& p, const Task& task,
+                                                    int kv_head, int query, int row_heads) {
+  const unsigned index = task.first_query + query;
+  const std::size_t row = index / p.group;
+  return (row * row_heads + kv_head * p.group + index % p.group) * p.heads.size;
+}
+
+__device__ __forceinline__ int query_position(const AttendParams& p, const Task& task, int query) {
+  const unsigned member = static_cast<unsigned>(task.first_query) % p.group;
+  return task.position + static_cast<int>((member + query) / p.group);
+}
+
+}  // namespace sluice::kernels::cuda
