@@ -3,6 +3,8 @@
 namespace sluice::kernels::cuda::choose {
 namespace {
 
+constexpr int kBlocksPerSm = 4;  // left to choose, ptxas spills to fit more
+
 // The result is finite, so that the difference of two logits is never NaN.
 __device__ __forceinline__ float adjust(float logit, const Adjustment& change) {
   logit += change.bias;
@@ -24,7 +26,7 @@ __device__ __forceinline__ void adjust_tile(const Rule& rule, const RowMemory& r
   }
 }
 
-__global__ void __launch_bounds__(kSurveyThreads) survey_chunks(const Params params) {
+__global__ void __launch_bounds__(kSurveyThreads, kBlocksPerSm) survey_chunks(const Params params) {
   if (static_cast<int>(blockIdx.y) >= *params.rows) return;
   const Rule rule = params.rules[blockIdx.y];
   const RowMemory row(params, blockIdx.y);

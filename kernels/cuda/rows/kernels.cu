@@ -7,8 +7,9 @@ namespace sluice::kernels::cuda {
 namespace {
 
 constexpr int kThreads = 256;
+constexpr int kBlocksPerSm = 4;  // left to choose, ptxas spills to fit more
 
-__global__ void __launch_bounds__(kThreads) embed(const EmbedParams p) {
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm) embed(const EmbedParams p) {
   const int row = static_cast<int>(blockIdx.x);
   if (row >= *p.ids.count) return;
   const std::uint16_t* in = p.table + static_cast<std::size_t>(p.ids.values[row]) * p.pitch;
@@ -45,7 +46,7 @@ __device__ __forceinline__ void copy_row(const std::byte* in, std::byte* out, st
   }
 }
 
-__global__ void __launch_bounds__(kThreads) gather(const GatherParams p) {
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm) gather(const GatherParams p) {
   const int row = static_cast<int>(blockIdx.x);
   if (row >= *p.rows.count) return;
   const std::byte* in = p.in + p.rows.values[row] * p.row_bytes;
