@@ -18,7 +18,9 @@ stubs=build/tidy-cuda
 mkdir -p $stubs
 touch $stubs/{texture_fetch_functions,curand_mtgp32_kernel}.h
 
-if (($# > 0)); then printf '%s\n' "$@"; else find kernels tests -name '*.cu'; fi |
+# Those in tests/conformance need CUTLASS, which lint does not install.
+(($# > 0)) || set -- $(find kernels tests -name '*.cu' ! -path '*/conformance/*')
+printf '%s\n' "$@" |
   xargs -P "${JOBS:-2}" -I FILE clang-tidy-19 --quiet FILE -- \
     -x cuda --cuda-host-only --cuda-gpu-arch=sm_80 -nocudalib -Wno-unknown-cuda-version \
     --cuda-path="$toolkit" -std=c++20 -I"$PWD" -isystem $stubs -isystem "$toolkit/include/cccl"

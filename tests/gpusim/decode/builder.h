@@ -38,6 +38,7 @@ class Builder {
   Register new_register(bool wide);
   bool is_wide(Register which) const { return wide_[which]; }
   Register preset(Preset::Kind kind, std::uint64_t value, bool wide);
+  Register carry_flag() const { return carry_flag_; }
 
   // Valid until the next call.
   Instruction& append(const Statement& statement, Origin::Role role);
@@ -77,6 +78,7 @@ class Builder {
   std::vector<Frame> frames_;
   std::map<const Variable*, Symbol> shared_variables_;
   std::vector<bool> wide_;
+  Register carry_flag_ = new_register(false);
   std::map<std::tuple<Preset::Kind, std::uint64_t, bool>, Register> presets_;
   std::vector<std::size_t> labels_;
   std::uint32_t dynamic_alignment_ = 1;

@@ -93,6 +93,13 @@ Lanewise funnel_shift(Decoder& d) {
   return lanewise([](U32 a, U32 b, U32 n) { return n > 31 ? b : a >> n | b << 1 << (31 - n); });
 }
 
+Lanewise bit_mask(Decoder& d) {
+  if (d.require_any({"wrap", "clamp"}) == 0) {
+    return lanewise([](U32 at, U32 length) { return low_bits<U32>(length % 32) << at % 32; });
+  }
+  return lanewise([](U32 at, U32 length) { return at > 31 ? 0 : low_bits<U32>(length) << at; });
+}
+
 template <class T>
 Lanewise without_sign(std::string_view opcode) {
   if (opcode == "and") return lanewise([](T a, T b) { return a & b; });
@@ -127,6 +134,7 @@ Lanewise with_sign(Decoder& d) {
 
 Lanewise choose(Decoder& d, Type type) {
   if (d.opcode() == "shf") return funnel_shift(d);
+  if (d.opcode() == "bmsk") return bit_mask(d);
   if (d.opcode() == "prmt") return lanewise([](U32 a, U32 b, U32 c) { return permute(a, b, c); });
   if (d.opcode() == "lop3") {
     return lanewise([](U32 a, U32 b, U32 c, U32 table) { return look_up(a, b, c, table); });

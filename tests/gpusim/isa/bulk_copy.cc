@@ -15,6 +15,8 @@ namespace {
 enum : U8 { kMap, kBox, kBarrier, kFirstCoordinate };
 
 struct Box {
+  bool operator==(const Box&) const = default;
+
   TensorMap map;
   std::array<S64, TensorMap::kMaxRank> corner;
   U32 shared;
@@ -105,11 +107,16 @@ void start_load(Warp& warp, const Instruction& instruction) {
   }
 }
 
+// CUTLASS has a whole warp issue one store. Such twins write the same bytes, which is no race.
 void start_store(Warp& warp, const Instruction& instruction) {
+  std::optional<Box> last_box;
+  std::vector<BulkChunk> chunks;
   for (const int lane : LanesOf(warp.active)) {
+    const Box box = box_of(warp, lane, instruction);
+    if (box != last_box) chunks = start(warp, lane, box, false);
+    last_box = box;
     warp.in_flight.bulk_stores.push_back(
-        {lane, warp.in_flight.store_groups[lane], warp.block->clocks.tick(),
-         start(warp, lane, box_of(warp, lane, instruction), false)});
+        {lane, warp.in_flight.store_groups[lane], warp.block->clocks.tick(), chunks});
   }
 }
 

@@ -1,4 +1,5 @@
 // Integer arithmetic.
+#include "tests/gpusim/decode/builder.h"
 #include "tests/gpusim/isa/opcodes.h"
 #include "tests/gpusim/isa/types.h"
 
@@ -79,11 +80,50 @@ Lanewise without_sign(std::string_view opcode) {
   return {};
 }
 
+// Operands: the result and the carry out; then two terms and the carry in. `mode` is 1 to subtract,
+// and then the carries are borrows.
+template <class T>
+void add_with_carry(Warp& warp, const Instruction& instruction) {
+  Lanes<T> results;
+  Lanes<U32> carries;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const U128 a = warp.at<T>(instruction.operands[2])[lane];
+    const U128 b = U128{warp.at<T>(instruction.operands[3])[lane]} +
+                   (warp.at<U32>(instruction.operands[4])[lane] & 1);
+    const U128 sum = instruction.mode != 0 ? a - b : a + b;
+    results[lane] = sum;
+    carries[lane] = sum >> 8 * sizeof(T);
+  }
+  warp.write(instruction.operands[0], results);
+  warp.write(instruction.operands[1], carries);
+}
+
+bool decode_with_carry(Decoder& d, Type type) {
+  const std::string_view stem = d.opcode().substr(0, 3);
+  if (stem != "add" && stem != "sub" && stem != "mad") return false;
+  const bool carries_in = d.opcode().substr(3) == "c";
+  const bool carries_out = (carries_in || d.opcode() == stem) && d.take("cc");
+  if (!carries_in && !carries_out) return false;
+
+  require_type(type, {Type::kU32, Type::kS32, Type::kU64, Type::kS64});
+  d.expect_operands(stem == "mad" ? 4 : 3);
+  const int bytes = size_of(type);
+  Register first = d.source(1, bytes);
+  if (stem == "mad") first = d.compute(product(d, type, false), {first, d.source(2, bytes)});
+  const Register flag = d.builder().carry_flag();
+  d.emit(bytes == 8 ? add_with_carry<U64> : add_with_carry<U32>,
+         {d.result(0, bytes), carries_out ? flag : d.temporary(4)},
+         {first, d.source(d.operand_count() - 1, bytes), carries_in ? flag : d.constant(0)})
+      .mode = stem == "sub" ? 1 : 0;
+  return true;
+}
+
 }  // namespace
 
 bool decode_integer(Decoder& d) {
   const std::string_view opcode = d.opcode();
   const Type type = d.take_type();
+  if (decode_with_carry(d, type)) return true;
   Lanewise function = opcode == "mul" || opcode == "mad"
                           ? product(d, type, opcode == "mad")
                           : with_bits(type, [&]<class T>() { return without_sign<T>(opcode); });

@@ -1,7 +1,6 @@
 #include "tests/gpusim/machine/races.h"
 
 #include <atomic>
-#include <span>
 
 #include "tests/gpusim/fault.h"
 #include "tests/gpusim/machine/block.h"
@@ -82,7 +81,15 @@ void check_global_word(const Block& block, GlobalStamp write, Stamp access) {
 }  // namespace
 
 void SharedRaces::resize(std::uint32_t bytes) {
-  if (words_.size() < bytes / 4 + 1) words_.resize(bytes / 4 + 1);
+  if (chunks_.size() < bytes / kChunkBytes + 1) chunks_.resize(bytes / kChunkBytes + 1);
+}
+
+inline std::span<SharedRaces::Word> SharedRaces::words_at(std::uint32_t address, int bytes) {
+  Chunk& chunk = chunks_[address / kChunkBytes];
+  if (bytes == kChunkBytes) return {chunk.words.data(), chunk.whole ? 1 : chunk.words.size()};
+  if (chunk.whole) chunk.words.fill(chunk.words[0]);
+  chunk.whole = false;
+  return {&chunk.words[address % kChunkBytes / 4], bytes == 8 ? 2U : 1U};
 }
 
 void SharedRaces::check(const Warp& warp, int lane, std::uint32_t address, int bytes, Use use) {
@@ -94,33 +101,34 @@ void SharedRaces::check(const Warp& warp, int lane, std::uint32_t address, int b
     if (earlier.time >= known[earlier.warp]) check_unordered("shared", earlier, access);
   };
 
-  Word* word = &words_[address / 4];
-  for (const Word* end = word + (bytes + 3) / 4; word != end; ++word) {
+  for (Word& word : words_at(address, bytes)) {
     if (use == Use::kCopyEnd) {
-      word->write = access;
+      word.write = access;
       continue;
     }
-    if (word->write.use == Use::kCopyStart && word->write.time >= block.start_time()) {
+    if (word.write.use == Use::kCopyStart && word.write.time >= block.start_time()) {
       fail(FaultKind::kOther, lane, "shared race: {} of the target of a copy not yet waited for",
            verb(use));
     }
-    check_after(word->write);
+    check_after(word.write);
     if (writes(use)) {
-      check_after(word->read);
-      check_after(word->other_read);
-      word->write = access;
+      check_after(word.read);
+      check_after(word.other_read);
+      word.write = access;
     } else {
-      record_read(*word, access, known);
+      record_read(word, access, known);
     }
   }
+  // Whatever follows this write also follows the reads before it, so they need not be told apart.
+  if (bytes == kChunkBytes && writes(use)) chunks_[address / kChunkBytes].whole = true;
 }
 
 void SharedRaces::land(std::uint32_t address) {
-  for (Word& word : std::span(&words_[address / 4], kChunkBytes / 4)) word.write.use = Use::kWrite;
+  for (Word& word : words_at(address, kChunkBytes)) word.write.use = Use::kWrite;
 }
 
 void SharedRaces::end_read(const Warp& warp, int lane, std::uint32_t address, std::uint32_t start) {
-  for (const Word& word : std::span(&words_[address / 4], kChunkBytes / 4)) {
+  for (const Word& word : words_at(address, kChunkBytes)) {
     if (word.write.time < start) continue;
     fail(FaultKind::kOther, lane, "shared race: write to the source of a read not yet waited for");
   }

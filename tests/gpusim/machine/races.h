@@ -1,7 +1,9 @@
 // Finds pairs of accesses to the same bytes that nothing orders, at least one of them a write.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "tests/gpusim/machine/clocks.h"
@@ -56,7 +58,15 @@ class SharedRaces {
   };
 
  private:
-  std::vector<Word> words_;
+  // Most accesses are to whole chunks. While they are, the first word stands for all four.
+  struct Chunk {
+    bool whole = true;
+    std::array<Word, kChunkBytes / 4> words{};
+  };
+
+  std::span<Word> words_at(std::uint32_t address, int bytes);
+
+  std::vector<Chunk> chunks_;
 };
 
 // Remembers only the last plain write to each word. A write after a read shows in an order that

@@ -29,10 +29,16 @@ class Distinct {
 int count_passes(const Lanes<std::uint64_t>& addresses, LaneMask lanes, int unit_shift) {
   const std::uint64_t group_mask = (128 >> unit_shift) - 1;
   LaneMask groups = 0;
+  Lanes<std::uint64_t> last_unit;
+  bool conflicts = false;
   for (const int lane : LanesOf(lanes)) {
-    groups |= bit(static_cast<int>((addresses[lane] >> unit_shift) & group_mask));
+    const std::uint64_t unit = addresses[lane] >> unit_shift;
+    const auto group = static_cast<int>(unit & group_mask);
+    if ((groups & bit(group)) != 0) conflicts |= last_unit[group] != unit;
+    groups |= bit(group);
+    last_unit[group] = unit;
   }
-  if (std::popcount(groups) == std::popcount(lanes)) return 1;
+  if (!conflicts) return 1;
 
   Distinct units;
   std::array<int, kLanes> depth{};

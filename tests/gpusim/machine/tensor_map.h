@@ -10,6 +10,8 @@ struct TensorMap {
   static constexpr int kMaxRank = 5;
   static constexpr std::uint32_t kMagic = 0x70616d74;
 
+  bool operator==(const TensorMap&) const = default;
+
   std::uint64_t address;
   std::array<std::uint64_t, kMaxRank> sizes;
   std::array<std::uint64_t, kMaxRank> strides;  // in bytes; the first is the size of an element

@@ -79,6 +79,22 @@ TEST_CASE_METHOD(Fresh, "bounds and alignment are checked even with checks off")
   }
 }
 
+TEST_CASE_METHOD(Fresh, "accesses of different widths race only where they overlap") {
+  const auto [first, second, races] = GENERATE(table<std::string, std::string, bool>({
+      {"st.shared.v2.b64 [tile], {1, 2};", "ld.shared.b8 %r0, [tile+15];", true},
+      {"st.shared.v2.b64 [tile], {1, 2};", "ld.shared.b8 %r0, [tile+16];", false},
+      {"ld.shared.b32 %r0, [tile+12];", "st.shared.v2.b64 [tile], {1, 2};", true},
+      {"ld.shared.v2.b64 {%d0, %d1}, [tile];", "st.shared.b32 [tile+8], 1;", true},
+      {"st.shared.b64 [tile], 1;", "ld.shared.b32 %r0, [tile+4];", true},
+      {"st.shared.b64 [tile], 1;", "ld.shared.b32 %r0, [tile+8];", false},
+      {"st.shared.b16 [tile], 1;", "st.shared.b16 [tile+2], 2;", false},
+  }));
+  set("seed", GENERATE("0", "1"));
+  const std::string body = "setp.eq.u32 %p0, %thread, 0;  setp.eq.u32 %p1, %thread, 32;";
+  ok(launch(ptx_kernel(body + "@%p0 " + first + "@%p1 " + second), {.block = 64}, nullptr));
+  CHECK(cudaDeviceSynchronize() == (races ? cudaErrorLaunchFailure : cudaSuccess));
+}
+
 TEST_CASE_METHOD(Fresh, "unwritten memory and swapped operands spoil the result") {
   PlantedKernel* const kernel = GENERATE(&read_unwritten_shared, &swap_mma_operands);
   for (const bool planted : {false, true}) {
