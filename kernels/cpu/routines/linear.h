@@ -61,10 +61,10 @@ constexpr int tile_cols(int rows) {
   return cols;
 }
 
-// Adds to `sums` the products of one tile of inputs with some lines of one strip.
+// Puts in `sums`, or adds to them, the products of one tile of inputs with some lines of one strip.
 template <DType Type, int Rows>
 [[gnu::noinline]] void multiply_segment(const float* inputs, const std::byte* weights, int lines,
-                                        Lookahead ahead, StripSums& sums) {
+                                        Lookahead ahead, StripSums& sums, bool add) {
   constexpr int kCols = tile_cols(Rows);
   constexpr int kLanesPerPass = kCols / 2 * kWidth;
   constexpr std::size_t kLineBytes = kStripRows * size_of(Type);
@@ -90,30 +90,56 @@ template <DType Type, int Rows>
       SLUICE_UNROLL
       for (int c = 0; c < kCols; ++c) {
         float* sum = &sums[r][c % 2 * kLanes + lane + c / 2 * kWidth];
-        store(sum, load(sum) + tile.at[r][c]);
+        store(sum, add ? load(sum) + tile.at[r][c] : tile.at[r][c]);
       }
     }
   }
 }
 
-// Applies bias, activation, gate and residual to one row of one strip.
-inline void finish_row(const Linear& op, int strip, int row, const float* sums) {
-  const StripLayout layout{op.weight->shape};
-  const float* bias = op.weight->bias.data<float>();
-  const auto biased = [&](int lane) {
-    const Reg sum = load(sums + lane);
-    return bias == nullptr ? sum : sum + load(bias + strip * kStripRows + lane);
-  };
-  const int first = strip * layout.outputs_per_strip();
-  const int count = std::min(layout.outputs_per_strip(), op.out.cols - first);
-  float* out = op.out.row(row) + first;
-  for (int lane = 0; lane < count; lane += kWidth) {
-    Reg value = activate(op.activation, biased(lane));
-    if (layout.shape.gated) value *= biased(kLanes + lane);
-    if (op.accumulate) value += load_first(out + lane, count - lane);
-    store_first(out + lane, value, count - lane);
+// The columns of the result that one strip gives.
+class StripOutput {
+ public:
+  StripOutput(const Linear& op, int strip)
+      : activation_(op.activation),
+        gated_(op.weight->shape.gated),
+        accumulate_(op.accumulate),
+        stride_(op.out.cols) {
+    const int width = StripLayout{op.weight->shape}.outputs_per_strip();
+    count_ = std::min(width, op.out.cols - strip * width);
+    out_ = op.out.row(0) + strip * width;
+    if (const float* bias = op.weight->bias.data<float>()) bias_ = bias + strip * kStripRows;
   }
-}
+
+  // Each row is far from the last, so the hardware cannot see it coming.
+  void prefetch(int row) const {
+    for (int lane = 0; lane < count_; lane += kLanes) __builtin_prefetch(at(row) + lane, 1);
+  }
+
+  // Applies bias, activation, gate and residual.
+  [[gnu::always_inline]] void finish(int row, const float* sums) const {
+    const auto biased = [&](int lane) {
+      return bias_ == nullptr ? load(sums + lane) : load(sums + lane) + load(bias_ + lane);
+    };
+    float* out = at(row);
+    for (int lane = 0; lane < count_; lane += kWidth) {
+      Reg value = activate(activation_, biased(lane));
+      if (gated_) value *= biased(kLanes + lane);
+      if (accumulate_) value += load_first(out + lane, count_ - lane);
+      store_first(out + lane, value, count_ - lane);
+    }
+  }
+
+ private:
+  float* at(int row) const { return out_ + row * stride_; }
+
+  Activation activation_;
+  bool gated_;
+  bool accumulate_;
+  std::ptrdiff_t stride_;
+  int count_;
+  float* out_;
+  const float* bias_ = nullptr;
+};
 
 template <DType Type>
 void multiply_as(const TiledLinear& job, int strip, int first_tile, int end_tile) {
@@ -127,21 +153,22 @@ void multiply_as(const TiledLinear& job, int strip, int first_tile, int end_tile
   Lookahead ahead{weights + (tiles == 1 ? kStreamingDistance : layout.strip_bytes()),
                   ceil_div<std::size_t>(layout.line_bytes(), tiles)};
 
-  for (int tile = first_tile; tile < end_tile; ++tile) {
-    const int first = job.first_row(tile);
+  const StripOutput output(job.op, strip);
+  for (int tile = first_tile, first = job.first_row(tile); tile < end_tile; ++tile) {
     const int rows = job.first_row(tile + 1) - first;
     const float* inputs = job.packed + static_cast<std::ptrdiff_t>(first) * layout.lines();
     alignas(64) StripSums sums;
-    with_rows(rows, [&](auto height) {
-      std::memset(sums, 0, height * sizeof sums[0]);
-      for (int line = 0; line < layout.lines(); line += kInputSegment) {
-        const int lines = std::min(kInputSegment, layout.lines() - line);
+    for (int r = 0; r < rows; ++r) output.prefetch(first + r);
+    for (int line = 0; line < layout.lines(); line += kInputSegment) {
+      const int lines = std::min(kInputSegment, layout.lines() - line);
+      with_rows(rows, [&](auto height) {
         multiply_segment<Type, height>(inputs + line * rows, weights + line * layout.line_bytes(),
-                                       lines, ahead, sums);
-        ahead.next += lines * ahead.step;
-      }
-    });
-    for (int r = 0; r < rows; ++r) finish_row(job.op, strip, first + r, sums[r]);
+                                       lines, ahead, sums, line > 0);
+      });
+      ahead.next += lines * ahead.step;
+    }
+    for (int r = 0; r < rows; ++r) output.finish(first + r, sums[r]);
+    first += rows;
   }
 }
 

@@ -117,7 +117,7 @@ class RowNorm {
   float gain_ = 0;
 };
 
-inline Reg activate(Activation activation, Reg x) {
+[[gnu::always_inline]] inline Reg activate(Activation activation, Reg x) {
   switch (activation) {
     case Activation::kNone: break;
     case Activation::kSilu: return x / (exp(-x) + 1.0F);

@@ -34,7 +34,7 @@ inline Reg max(Reg a, Reg b) { return b > a ? b : a; }
 inline Reg min(Reg a, Reg b) { return b < a ? b : a; }
 
 // Within 1 ulp. Gives 0 where the result would be subnormal, and levels off at e^88.
-inline Reg exp(Reg x) {
+[[gnu::always_inline]] inline Reg exp(Reg x) {
   const Reg lowest = splat(-87.0F);
   const Reg bounded = min(max(x, lowest), splat(88.0F));
 
@@ -46,6 +46,7 @@ inline Reg exp(Reg x) {
   rest = fma(doublings, splat(0x1.05c61p-29F), rest);
 
   Reg series = splat(1.0F / 5040);
+  SLUICE_UNROLL
   for (const float term : {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
     series = fma(series, rest, splat(term));
   }
@@ -74,7 +75,7 @@ inline constexpr int kTileRows = kRegisters * 3 / 4 / kTileCols;
 
 // Calls `body` with `rows`, from 1 to kTileRows, as a compile-time constant.
 template <int Rows = kTileRows, class Body>
-void with_rows(int rows, const Body& body) {
+[[gnu::always_inline]] inline void with_rows(int rows, const Body& body) {
   if constexpr (Rows > 1) {
     if (rows < Rows) return with_rows<Rows - 1>(rows, body);
   }
