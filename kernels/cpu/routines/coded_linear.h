@@ -67,7 +67,7 @@ class CodedProduct {
       : job_(job),
         layout_(job.op.weight->shape),
         form_(form_of(layout_)),
-        strip_(strip),
+        output_(job.op, strip),
         weights_(job.op.weight->data.data() + strip * layout_.strip_bytes()),
         first_row_(job.first_row(first_tile)),
         tiles_(end_tile - first_tile) {
@@ -76,6 +76,7 @@ class CodedProduct {
   }
 
   void run() {
+    for (int r = 0; r < starts_[tiles_]; ++r) output_.prefetch(first_row_ + r);
     const Expander expand = expander_for(layout_.format.code, form_);
     // Half of the fetching hides behind the expansion, and half behind the products.
     const std::size_t chunk_bytes = layout_.chunk_bytes();
@@ -95,7 +96,7 @@ class CodedProduct {
     }
     apply_factors();
     add_outliers();
-    for (int r = 0; r < starts_[tiles_]; ++r) finish_row(job_.op, strip_, first_row_ + r, sums_[r]);
+    for (int r = 0; r < starts_[tiles_]; ++r) output_.finish(first_row_ + r, sums_[r]);
   }
 
  private:
@@ -115,7 +116,7 @@ class CodedProduct {
       return for_tiles([&](auto rows, const float* inputs, StripSums sums) {
         multiply_segment<DType::kF32, rows>(inputs + first * rows,
                                             reinterpret_cast<const std::byte*>(piece_.lines), count,
-                                            {ahead, share / kPieceInputs}, sums);
+                                            {ahead, share / kPieceInputs}, sums, true);
         ahead += share;
       });
     }
@@ -152,8 +153,8 @@ class CodedProduct {
     const std::byte* lines = weights_ + layout_.outliers_offset();
     with_type(layout_.outlier_type, [&](auto type) {
       for_tiles([&](auto rows, const float* inputs, StripSums sums) {
-        multiply_segment<decltype(type)::value, rows>(inputs + layout_.inputs * rows, lines,
-                                                      layout_.outlier_lines, {lines, 0}, sums);
+        multiply_segment<decltype(type)::value, rows>(
+            inputs + layout_.inputs * rows, lines, layout_.outlier_lines, {lines, 0}, sums, true);
       });
     });
   }
@@ -161,7 +162,7 @@ class CodedProduct {
   const TiledLinear& job_;
   const CodeLayout layout_;
   const Form form_;
-  const int strip_;
+  const StripOutput output_;
   const std::byte* const weights_;
   const int first_row_;
   const int tiles_;
