@@ -12,7 +12,6 @@
 #pragma once
 
 #include <algorithm>
-#include <numeric>
 
 #include "kernels/cpu/layout.h"
 
@@ -40,7 +39,7 @@ struct CodeLayout {
   explicit CodeLayout(const WeightShape& shape)
       : format(shape.quantization ? *shape.quantization : Quantization{}),
         inputs(round_up(format.coded(shape.cols), kBlockInputs)),
-        group(std::gcd(format.group, kChunkInputs)),
+        group(1 << __builtin_ctz(format.group | kChunkInputs)),
         outlier_lines(round_up(format.outliers, kLanes)),
         outlier_type(size_of(shape.type) == 2 ? shape.type : DType::kF32) {}
 
@@ -51,10 +50,13 @@ struct CodeLayout {
   }
   int block_bytes() const { return format.code.bits * kCodeLineBytes; }
 
+  int group_of(int input) const { return input >> __builtin_ctz(group); }
+  int groups_in(int count) const { return group_of(count + group - 1); }
+
   // Within a chunk of `count` inputs.
   int groups_offset() const { return format.super_scales ? levels() * 2 * kStripRows : 0; }
   int blocks_offset(int count) const {
-    return round_up(groups_offset() + ceil_div(count, group) * group_bytes(), 64);
+    return round_up(groups_offset() + groups_in(count) * group_bytes(), 64);
   }
   int chunk_bytes(int count = kChunkInputs) const {
     return count == 0 ? 0 : blocks_offset(count) + count / kBlockInputs * block_bytes();
@@ -86,7 +88,8 @@ struct CodeLayout {
 
   Quantization format;
   int inputs;  // the coded ones, padded
-  int group;   // a scale whose group is longer than a chunk, or straddles two, is repeated
+  int group;   // a power of two: a scale whose group is longer than a chunk, or straddles two, is
+               // repeated
   int outlier_lines;
   DType outlier_type;
 

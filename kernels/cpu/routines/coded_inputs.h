@@ -6,7 +6,7 @@
 // SpanField. The outliers follow as floats, where they would be if all were floats.
 #pragma once
 
-#include <utility>
+#include <functional>
 
 #include "kernels/cpu/routines/expand.h"
 #include "kernels/quant/activations.h"
@@ -65,10 +65,7 @@ inline float magnitude_peak(const float* x, int count) {
   for (int i = 0; i < count; i += kWidth) {
     largest = max(largest, as_float(load<Bits>(x + i) & 0x7fffffff));
   }
-  float peak = 0;
-  SLUICE_UNROLL
-  for (int lane = 0; lane < kWidth; ++lane) peak = largest[lane] > peak ? largest[lane] : peak;
-  return peak;
+  return across_lanes(largest, max);
 }
 
 // Replaces `count` inputs with the values of their codes, and puts the scale of each 16 in
@@ -83,10 +80,13 @@ inline void round_row(const ActivationFormat& format, float* x, int count, float
   for (int first = 0; first < count; first += group) {
     const int end = std::min(first + group, count);
     const float scale = group_scale(format, magnitude_peak(x + first, end - first), global);
-    for (int i = first; i < end; i += kWidth) {
-      store(x + i, finite && scale != 0 ? round(load(x + i) / scale) : Reg{});
+    for (int i = first; i < end; i += kGroupMultiple) {
       scales[i / kGroupMultiple] = finite ? scale : __builtin_nanf("");
     }
+  }
+  for (int i = 0; i < count; i += kWidth) {
+    const float scale = scales[i / kGroupMultiple];
+    store(x + i, scale > 0 ? round(load(x + i) / scale) : Reg{});
   }
 }
 
@@ -112,7 +112,7 @@ struct TileRow {
 };
 
 inline void put_integers(const CodeLayout& layout, const float* x, const float* scales,
-                         const TileRow& out) {
+                         TileRow out) {
   using Bytes = std::int8_t __attribute__((vector_size(kWidth)));
   const Form form = form_of(layout);
   const int span = layout.span();
@@ -137,9 +137,7 @@ inline void put_integers(const CodeLayout& layout, const float* x, const float* 
         out.put(line++, std::array<std::int16_t, 2>{q[i + 1], q[i + 3]});
       }
     }
-    std::int32_t total = 0;
-    SLUICE_UNROLL
-    for (int lane = 0; lane < kWidth; ++lane) total += totals[lane];
+    const std::int32_t total = across_lanes(totals, std::plus{});
     const float scale = scales[first / kGroupMultiple] * step;
     out.put(line + kScale, scale * weight_step);
     out.put(line + kTotal, scale * static_cast<float>(total));

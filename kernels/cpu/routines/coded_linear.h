@@ -8,13 +8,12 @@ namespace sluice::kernels::cpu::SLUICE_ISA {
 
 struct Spans {
   int count;
-  int lines;        // of each, a multiple of 4
   int group_shift;  // from the number of a span in the piece to that of its group
-  bool has_offsets;
 };
 
-// Adds to `sums` the products of one tile of inputs with a piece in an integer form.
-template <Form In, int Rows>
+// Adds to `sums` the products of one tile of inputs with a piece in an integer form, whose spans
+// have so many `Lines`.
+template <Form In, int Lines, int Rows>
 [[gnu::noinline]] void multiply_spans(const float* inputs, const Piece& piece, Spans spans,
                                       Lookahead ahead, StripSums sums) {
   constexpr int kCols = tile_cols(Rows);
@@ -24,37 +23,55 @@ template <Form In, int Rows>
     const Bits* line = piece.lines[0] + col;
     for (int span = 0; span < spans.count; ++span, x += kSpanFields * Rows) {
       Bits tile[Rows][kCols] = {};
-      const Bits* end = line + spans.lines * kLineRegs;
-      do {
-        ahead.fetch();
+      SLUICE_UNROLL
+      for (int i = 0; i < Lines; ++i, line += kLineRegs, x += Rows) {
+        if (i % 2 == 0) ahead.fetch();
         SLUICE_UNROLL
-        for (int i = 0; i < 4; ++i, line += kLineRegs, x += Rows) {
+        for (int r = 0; r < Rows; ++r) {
+          const Bits input = Bits{} + load<std::uint32_t>(x + r);
           SLUICE_UNROLL
-          for (int r = 0; r < Rows; ++r) {
-            const Bits input = Bits{} + load<std::uint32_t>(x + r);
-            SLUICE_UNROLL
-            for (int c = 0; c < kCols; ++c) {
-              tile[r][c] = In == Form::kBytes ? add_byte_products(tile[r][c], line[c], input)
-                                              : add_word_products(tile[r][c], line[c], input);
-            }
+          for (int c = 0; c < kCols; ++c) {
+            tile[r][c] = In == Form::kBytes ? add_byte_products(tile[r][c], line[c], input)
+                                            : add_word_products(tile[r][c], line[c], input);
           }
         }
-      } while (line != end);
-
+      }
       const Reg* scales = piece.scales[span >> spans.group_shift] + col;
-      const Reg* offsets = piece.offsets[span >> spans.group_shift] + col;
       SLUICE_UNROLL
       for (int r = 0; r < Rows; ++r) {
+        const auto correction = load<std::uint32_t>(x + kCorrection * Rows + r);
+        const float scale = x[kScale * Rows + r];
         SLUICE_UNROLL
         for (int c = 0; c < kCols; ++c) {
           const Bits biased = In == Form::kBytes ? byte_sum(tile[r][c]) : tile[r][c];
-          const Reg steps =
-              to_float(as_ints(biased + load<std::uint32_t>(x + kCorrection * Rows + r)));
-          float* at = &sums[r][(col + c) * kWidth];
-          Reg sum = fma(steps, scales[c] * x[kScale * Rows + r], load(at));
-          if (spans.has_offsets) sum = fma(offsets[c], splat(x[kTotal * Rows + r]), sum);
-          store(at, sum);
+          float* sum = &sums[r][(col + c) * kWidth];
+          store(sum, fma(to_float(as_ints(biased + correction)), scales[c] * scale, load(sum)));
         }
+      }
+    }
+  }
+}
+
+// Adds each span's offsets times its `totals`, which are `stride` apart.
+template <int Rows>
+[[gnu::noinline]] void add_offsets(const float* totals, int stride, const Piece& piece, Spans spans,
+                                   StripSums sums) {
+  constexpr int kCols = tile_cols(Rows);
+  for (int col = 0; col < kLineRegs; col += kCols) {
+    Tile<Rows, kCols> tile;
+    for (int span = 0; span < spans.count; ++span) {
+      Reg offsets[kCols];
+      SLUICE_UNROLL
+      for (int c = 0; c < kCols; ++c)
+        offsets[c] = piece.offsets[span >> spans.group_shift][col + c];
+      tile.add(totals + span * stride, 1, offsets);
+    }
+    SLUICE_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      SLUICE_UNROLL
+      for (int c = 0; c < kCols; ++c) {
+        float* sum = &sums[r][(col + c) * kWidth];
+        store(sum, load(sum) + tile.at[r][c]);
       }
     }
   }
@@ -67,6 +84,7 @@ class CodedProduct {
       : job_(job),
         layout_(job.op.weight->shape),
         form_(form_of(layout_)),
+        span_(form_ == Form::kFloats ? 0 : layout_.span()),
         output_(job.op, strip),
         weights_(job.op.weight->data.data() + strip * layout_.strip_bytes()),
         first_row_(job.first_row(first_tile)),
@@ -81,17 +99,20 @@ class CodedProduct {
     // Half of the fetching hides behind the expansion, and half behind the products.
     const std::size_t chunk_bytes = layout_.chunk_bytes();
     const std::size_t half = chunk_bytes * kPieceInputs / kChunkInputs / 2;
+    const unsigned share = half / tiles_;
+    const int whole_offset = layout_.blocks_offset(kChunkInputs);
     const std::byte* ahead = weights_ + kStreamingDistance;
     const std::byte* chunk = weights_;
     for (int first = 0; first < layout_.inputs; first += kChunkInputs, chunk += chunk_bytes) {
       const int inputs = layout_.chunk_inputs(first);
-      const std::byte* blocks = chunk + layout_.blocks_offset(inputs);
+      const std::byte* blocks =
+          chunk + (inputs == kChunkInputs ? whole_offset : layout_.blocks_offset(inputs));
       for (int at = 0; at < inputs; at += kPieceInputs, ahead += 2 * half) {
         const int count = std::min(kPieceInputs, inputs - at);
         expand_scales(layout_, chunk, at, count, piece_);
         expand(layout_, blocks + at / kBlockInputs * layout_.block_bytes(), count,
                {ahead, half / kFetchesPerExpansion}, piece_);
-        multiply_piece(first + at, count, ahead + half, half / tiles_);
+        multiply_piece(first + at, count, ahead + half, share);
       }
     }
     apply_factors();
@@ -111,28 +132,38 @@ class CodedProduct {
   }
 
   // Each tile fetches `share` bytes, from `ahead` on.
-  void multiply_piece(int first, int count, const std::byte* ahead, std::size_t share) {
+  void multiply_piece(int first, int count, const std::byte* ahead, unsigned share) {
     if (form_ == Form::kFloats) {
-      return for_tiles([&](auto rows, const float* inputs, StripSums sums) {
-        multiply_segment<DType::kF32, rows>(inputs + first * rows,
-                                            reinterpret_cast<const std::byte*>(piece_.lines), count,
-                                            {ahead, share / kPieceInputs}, sums, true);
-        ahead += share;
-      });
+      multiply_floats(first, count, ahead, share);
+    } else if (form_ == Form::kBytes) {
+      span_ == 16 ? multiply_integers<Form::kBytes, 16>(first, count, ahead, share)
+                  : multiply_integers<Form::kBytes, 32>(first, count, ahead, share);
+    } else {
+      span_ == 16 ? multiply_integers<Form::kWords, 16>(first, count, ahead, share)
+                  : multiply_integers<Form::kWords, 32>(first, count, ahead, share);
     }
-    const int span_shift = __builtin_ctz(layout_.span());
-    const int line_shift = form_ == Form::kBytes ? 2 : 1;
-    const Spans spans{.count = count >> span_shift,
-                      .lines = 1 << (span_shift - line_shift),
-                      .group_shift = __builtin_ctz(layout_.group) - span_shift,
-                      .has_offsets = layout_.format.offset != Offset::kNone};
-    const std::size_t step = share * 4 / (kPieceInputs >> line_shift);
+  }
+
+  void multiply_floats(int first, int count, const std::byte* ahead, unsigned share) {
+    const auto* lines = reinterpret_cast<const std::byte*>(piece_.lines);
     for_tiles([&](auto rows, const float* inputs, StripSums sums) {
-      const float* x = inputs + (first >> span_shift) * (spans.lines + kSpanFields) * rows;
-      if (form_ == Form::kBytes) {
-        multiply_spans<Form::kBytes, rows>(x, piece_, spans, {ahead, step}, sums);
-      } else {
-        multiply_spans<Form::kWords, rows>(x, piece_, spans, {ahead, step}, sums);
+      multiply_segment<DType::kF32, rows>(inputs + first * rows, lines, count,
+                                          {ahead, share / kPieceInputs}, sums, true);
+      ahead += share;
+    });
+  }
+
+  template <Form In, int Span>
+  void multiply_integers(int first, int count, const std::byte* ahead, unsigned share) {
+    constexpr int kLines = Span / (In == Form::kBytes ? 4 : 2);
+    constexpr int kFetches = kPieceInputs / Span * kLines / 2;
+    const Spans spans{count / Span, __builtin_ctz(layout_.group / Span)};
+    for_tiles([&](auto rows, const float* inputs, StripSums sums) {
+      const int stride = (kLines + kSpanFields) * rows;
+      const float* x = inputs + first / Span * stride;
+      multiply_spans<In, kLines, rows>(x, piece_, spans, {ahead, share / kFetches}, sums);
+      if (layout_.format.offset != Offset::kNone) {
+        add_offsets<rows>(x + (kLines + kTotal) * rows, stride, piece_, spans, sums);
       }
       ahead += share;
     });
@@ -162,6 +193,7 @@ class CodedProduct {
   const TiledLinear& job_;
   const CodeLayout layout_;
   const Form form_;
+  const int span_;
   const StripOutput output_;
   const std::byte* const weights_;
   const int first_row_;

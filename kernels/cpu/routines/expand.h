@@ -68,10 +68,10 @@ void widen_line(const std::byte* line, Reg (&out)[kLineRegs]) {
 // Expands the groups that hold `count` inputs from number `first` of a chunk.
 inline void expand_scales(const CodeLayout& layout, const std::byte* chunk, int first, int count,
                           Piece& piece) {
-  const Quantization format = layout.format;
+  const Quantization& format = layout.format;
   const int group_bytes = layout.group_bytes();
   const int scale_bytes = layout.scale_bytes();
-  const std::byte* line = chunk + layout.groups_offset() + first / layout.group * group_bytes;
+  const std::byte* line = chunk + layout.groups_offset() + layout.group_of(first) * group_bytes;
   const auto apply_super = [&](int which, Reg(&values)[kLineRegs]) {
     if (!format.super_scales) return;
     const auto* supers = reinterpret_cast<const std::uint16_t*>(chunk) + which * kStripRows;
@@ -79,7 +79,7 @@ inline void expand_scales(const CodeLayout& layout, const std::byte* chunk, int 
     for (int i = 0; i < kLineRegs; ++i) values[i] *= load_f16(supers + i * kWidth);
   };
   const Reg middle = splat(static_cast<float>(format.code.top_bit()));
-  const int groups = ceil_div(count, layout.group);
+  const int groups = layout.groups_in(count);
   for (int group = 0; group < groups; ++group, line += group_bytes) {
     Reg(&scales)[kLineRegs] = piece.scales[group];
     Reg(&offsets)[kLineRegs] = piece.offsets[group];

@@ -37,7 +37,7 @@ inline Bits look_up(const void* table, Bits indices) {
 
 // Stops the compiler from regrouping a chain of integer sums, which spills every register.
 inline Bits in_order(Bits sum) {
-  asm("" : "+x"(sum));
+  asm volatile("" : "+x"(sum));
   return sum;
 }
 

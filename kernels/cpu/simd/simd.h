@@ -15,6 +15,7 @@
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #include SLUICE_ISA_HEADER
 
@@ -38,6 +39,22 @@ inline Reg as_float(Bits bits) { return __builtin_bit_cast(Reg, bits); }
 inline Bits as_bits(Reg value) { return __builtin_bit_cast(Bits, value); }
 inline Ints as_ints(Bits bits) { return __builtin_bit_cast(Ints, bits); }
 inline Reg to_float(Ints ints) { return __builtin_convertvector(ints, Reg); }
+
+template <int Gap, class Vector, int... Lane>
+Vector swap_lanes(Vector value, std::integer_sequence<int, Lane...> /*lanes*/) {
+  return __builtin_shufflevector(value, value, (Lane ^ Gap)...);
+}
+
+// The order depends on the width, so this is only for operations that do not round.
+template <int Gap = kWidth / 2, class Vector, class Combine>
+[[gnu::always_inline]] inline auto across_lanes(Vector value, const Combine& combine) {
+  value = combine(value, swap_lanes<Gap>(value, std::make_integer_sequence<int, kWidth>{}));
+  if constexpr (Gap == 1) {
+    return value[0];
+  } else {
+    return across_lanes<Gap / 2>(value, combine);
+  }
+}
 
 // Both return `a` if either is NaN.
 inline Reg max(Reg a, Reg b) { return b > a ? b : a; }
