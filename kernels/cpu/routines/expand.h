@@ -29,12 +29,16 @@ constexpr int bias_of(CodeType code, Form form) {
   return code.top_bit();
 }
 
-inline Form form_of(const CodeLayout& layout) {
-  if (!layout.sums_integers()) return Form::kFloats;
-  const CodeType code = layout.format.code;
+// The narrowest form in which a span's sum cannot overflow.
+constexpr Form integer_form(CodeType code, int span) {
+  if (code == kE4M3) return Form::kFloats;
   if (!code.is_integer() && code != kE2M1) return Form::kWords;
   const int largest = code.steps(code.largest_code()) + bias_of(code, Form::kBytes);
-  return largest * layout.span() <= kByteSumLimit ? Form::kBytes : Form::kWords;
+  return largest * span <= kByteSumLimit ? Form::kBytes : Form::kWords;
+}
+
+inline Form form_of(const CodeLayout& layout) {
+  return layout.sums_integers() ? integer_form(layout.format.code, layout.span()) : Form::kFloats;
 }
 
 // An E4M3 in the top byte of each lane. Moving its fields into an f32's leaves a fixed factor.
@@ -212,26 +216,29 @@ void expand_codes(const CodeLayout& layout, const std::byte* block, int count, L
 
 inline constexpr int kFetchesPerExpansion = kPieceInputs / kBlockInputs * kLineRegs * 2;
 
-using Expander = void (*)(const CodeLayout&, const std::byte*, int, Lookahead, Piece&);
-
-template <CodeType Code, CodeType... Others>
-Expander find_expander(CodeType code, Form form) {
+template <CodeType Code, CodeType... Others, class Body>
+auto with_code_among(CodeType code, const Body& body) {
   if constexpr (sizeof...(Others) > 0) {
-    if (code != Code) return find_expander<Others...>(code, form);
+    if (code != Code) return with_code_among<Others...>(code, body);
   }
-  if constexpr (Code.is_integer() || Code == kE2M1) {
-    if (form == Form::kBytes) return expand_codes<Code, Form::kBytes>;
-  }
-  if constexpr (Code != kE4M3) {
-    if (form == Form::kWords) return expand_codes<Code, Form::kWords>;
-  }
-  return expand_codes<Code, Form::kFloats>;
+  return body(std::integral_constant<CodeType, Code>{});
 }
 
-inline Expander expander_for(CodeType code, Form form) {
-  return find_expander<integer_code(4), integer_code(8), integer_code(6), integer_code(5),
-                       integer_code(3), integer_code(2), integer_code(7), kE2M1, kE2M3, kE3M2,
-                       kE4M3>(code, form);
+// Calls `body` with `code` as a compile-time constant.
+template <class Body>
+auto with_code(CodeType code, const Body& body) {
+  return with_code_among<integer_code(4), integer_code(8), integer_code(6), integer_code(5),
+                         integer_code(3), integer_code(2), integer_code(7), kE2M1, kE2M3, kE3M2,
+                         kE4M3>(code, body);
+}
+
+template <Form To>
+auto expander_for(CodeType code) {
+  return with_code(code, [](auto constant) {
+    constexpr CodeType kCode = constant;
+    constexpr bool kOccurs = To == integer_form(kCode, 16) || To == integer_form(kCode, 32);
+    return &expand_codes < kCode, kOccurs ? To : Form::kFloats > ;
+  });
 }
 
 }  // namespace sluice::kernels::cpu::SLUICE_ISA
