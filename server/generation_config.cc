@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "server/json/reader.h"
 #include "server/validation.h"
+#include "text/tokenizer/gguf_tokens.h"
 
 namespace sluice::server {
 namespace {
@@ -38,6 +39,17 @@ int saturate(std::int64_t value) {
   return static_cast<int>(std::clamp<std::int64_t>(value, 0, std::numeric_limits<int>::max()));
 }
 
+SamplingDefaults checked_defaults(const GenerationOptions& options) {
+  check_sampling_ranges(options);
+  SamplingDefaults defaults;
+  defaults.temperature = options.temperature.value_or(defaults.temperature);
+  defaults.top_p = options.top_p.value_or(defaults.top_p);
+  defaults.top_k = saturate(options.top_k.value_or(0));
+  defaults.min_p = options.min_p.value_or(defaults.min_p);
+  defaults.repetition_penalty = options.repetition_penalty.value_or(defaults.repetition_penalty);
+  return defaults;
+}
+
 // As in vLLM, `do_sample` is not consulted.
 SamplingDefaults read_defaults(const json::Value& config) {
   GenerationOptions options;
@@ -46,19 +58,29 @@ SamplingDefaults read_defaults(const json::Value& config) {
   config["top_k"].read(options.top_k);
   config["min_p"].read(options.min_p);
   config["repetition_penalty"].read(options.repetition_penalty);
-  check_sampling_ranges(options);
-
-  SamplingDefaults defaults;
-  defaults.temperature = options.temperature.value_or(defaults.temperature);
-  defaults.top_p = options.top_p.value_or(defaults.top_p);
-  defaults.top_k = saturate(options.top_k.value_or(0));
-  defaults.min_p = options.min_p.value_or(defaults.min_p);
-  defaults.repetition_penalty = options.repetition_penalty.value_or(defaults.repetition_penalty);
+  SamplingDefaults defaults = checked_defaults(options);
   if (const json::Value field = config["max_new_tokens"]) {
     defaults.max_tokens = saturate(field.as<std::int64_t>());
     if (defaults.max_tokens == 0) field.refuse("must be at least 1");
   }
   return defaults;
+}
+
+SamplingDefaults read_defaults(const Gguf& file) {
+  const auto number = [&](const char* key) {
+    return file.has(key) ? std::optional(file.number(key)) : std::nullopt;
+  };
+  GenerationOptions options;
+  options.temperature = number("general.sampling.temp");
+  options.top_p = number("general.sampling.top_p");
+  options.top_k = file.integer("general.sampling.top_k", -1, std::numeric_limits<int>::max(), 0);
+  options.min_p = number("general.sampling.min_p");
+  options.repetition_penalty = number("general.sampling.penalty_repeat");
+  try {
+    return checked_defaults(options);
+  } catch (const RequestError& error) {
+    throw Error("{}: {}", file.origin("general.sampling"), error.what());
+  }
 }
 
 }  // namespace
@@ -73,6 +95,11 @@ GenerationConfig load_generation_config(const std::filesystem::path& model_dir,
   read_if_present(model_dir / "config.json",
                   [&](const json::Value& config) { add_eos_tokens(config, result.eos_tokens); });
   return result;
+}
+
+GenerationConfig load_generation_config(const Gguf& file, bool with_sampling_defaults) {
+  return {.defaults = with_sampling_defaults ? read_defaults(file) : SamplingDefaults{},
+          .eos_tokens = text::GgufTokens(file).end_tokens()};
 }
 
 }  // namespace sluice::server

@@ -6,6 +6,10 @@
 
 #include "base/types.h"
 
+namespace sluice {
+class Gguf;
+}
+
 namespace sluice::server {
 
 // What a request gets for the options that it leaves out.
@@ -27,5 +31,7 @@ struct GenerationConfig {
 // Throws Error, naming the file at fault.
 GenerationConfig load_generation_config(const std::filesystem::path& model_dir,
                                         bool with_sampling_defaults);
+// Reads what llama.cpp's converter kept of those two.
+GenerationConfig load_generation_config(const Gguf& file, bool with_sampling_defaults);
 
 }  // namespace sluice::server

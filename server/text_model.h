@@ -1,7 +1,8 @@
-// Everything in a model folder but the weights. It needs no engine, so the two can load at once.
+// Everything in a model but the weights. It needs no engine, so the two can load at once.
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "server/chat/chat_template.h"
@@ -11,7 +12,9 @@
 namespace sluice::server {
 
 struct TextModelOptions {
-  std::filesystem::path model_dir;
+  std::filesystem::path model_dir;  // or a GGUF file
+  // --tokenizer: another model, which gives the tokenizer, the template and more end tokens.
+  std::optional<std::filesystem::path> tokenizer;
   std::string chat_template;  // --chat-template: a file, a template's text, or empty
   // False is --generation-config vllm: only the end tokens are taken from the model.
   bool model_sampling_defaults = true;

@@ -136,7 +136,15 @@ ChatTemplate::ChatTemplate(std::string source, SpecialTokens special_tokens,
 
 ChatTemplate ChatTemplate::load(const std::filesystem::path& folder,
                                 const std::string& replacement) {
-  const auto [plain, with_tools, special_tokens] = read_template_files(folder, replacement);
+  return from_files(read_template_files(folder, replacement));
+}
+
+ChatTemplate ChatTemplate::load(const Gguf& file, const std::string& replacement) {
+  return from_files(read_template_files(file, replacement));
+}
+
+ChatTemplate ChatTemplate::from_files(const TemplateFiles& files) {
+  const auto& [plain, with_tools, special_tokens] = files;
   ChatTemplate loaded;
   if (plain) loaded = ChatTemplate(plain->text, special_tokens, plain->origin);
   loaded.special_tokens_ = special_tokens;

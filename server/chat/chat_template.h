@@ -9,7 +9,13 @@
 #include "server/chat/conversation.h"
 #include "text/span.h"
 
+namespace sluice {
+class Gguf;
+}
+
 namespace sluice::server {
+
+struct TemplateFiles;
 
 // The spellings of a model's special tokens by variable name: "bos_token", "eos_token", ...
 using SpecialTokens = std::map<std::string, std::string, std::less<>>;
@@ -31,10 +37,11 @@ class ChatTemplate {
   explicit ChatTemplate(std::string source, SpecialTokens special_tokens = {},
                         const std::string& origin = "chat template");
 
-  // Reads a model folder, which need not hold a template. `replacement` is --chat-template: a
+  // Reads a model, which need not hold a template. `replacement` is --chat-template: a
   // file's path, a template's text, or empty. Throws an Error that names the file at fault.
   static ChatTemplate load(const std::filesystem::path& folder,
                            const std::string& replacement = {});
+  static ChatTemplate load(const Gguf& file, const std::string& replacement = {});
 
   // Throws only RequestError, with Fault::kInvalid.
   ChatPrompt render(const Conversation& conversation) const;
@@ -50,6 +57,7 @@ class ChatTemplate {
  private:
   struct Compiled;
 
+  static ChatTemplate from_files(const TemplateFiles& files);
   std::string special_token(std::string_view name) const;
 
   std::string source_;

@@ -1,9 +1,14 @@
 #include "server/chat/template_files.h"
 
+#include <array>
+#include <utility>
+
 #include "base/error.h"
 #include "base/file.h"
 #include "text/jinja/error.h"
 #include "text/jinja/json.h"
+#include "text/tokenizer/gguf_tokens.h"
+#include "text/utf8.h"
 
 namespace sluice::server {
 namespace {
@@ -89,6 +94,26 @@ TemplateSource read_replacement(const std::string& replacement) {
   return read_template(replacement);
 }
 
+std::optional<TemplateSource> embedded_template(const Gguf& file, std::string_view key) {
+  if (!file.has(key)) return std::nullopt;
+  if (!text::utf8::is_valid(file.text(key))) file.reject(key, "is not UTF-8");
+  return TemplateSource{.text = std::string(file.text(key)), .origin = file.origin(key)};
+}
+
+SpecialTokens read_special_tokens(const Gguf& file) {
+  // "seperator" is GGUF's spelling.
+  constexpr std::array kRoles{
+      std::pair{"bos", "bos_token"},       std::pair{"eos", "eos_token"},
+      std::pair{"unknown", "unk_token"},   std::pair{"padding", "pad_token"},
+      std::pair{"seperator", "sep_token"}, std::pair{"mask", "mask_token"}};
+  const text::GgufTokens listed(file);
+  SpecialTokens tokens;
+  for (const auto& [role, name] : kRoles) {
+    if (const auto id = listed.find_role(role)) tokens.emplace(name, listed.piece(*id));
+  }
+  return tokens;
+}
+
 }  // namespace
 
 TemplateFiles read_template_files(const fs::path& folder, const std::string& replacement) {
@@ -108,6 +133,17 @@ TemplateFiles read_template_files(const fs::path& folder, const std::string& rep
     }
     files.plain = embedded_template(object, holder, "default");
     files.with_tools = embedded_template(object, holder, "tool_use");
+  }
+  return files;
+}
+
+TemplateFiles read_template_files(const Gguf& file, const std::string& replacement) {
+  TemplateFiles files{.special_tokens = read_special_tokens(file)};
+  if (!replacement.empty()) {
+    files.plain = read_replacement(replacement);
+  } else {
+    files.plain = embedded_template(file, "tokenizer.chat_template");
+    files.with_tools = embedded_template(file, "tokenizer.chat_template.tool_use");
   }
   return files;
 }

@@ -1,4 +1,5 @@
-// Finds a model's chat template and special tokens, in every place that transformers has kept them.
+// Finds a model's chat template and special tokens, in every place that transformers has kept them
+// and in GGUF.
 #pragma once
 
 #include <filesystem>
@@ -23,5 +24,6 @@ struct TemplateFiles {
 // The arguments are those of ChatTemplate::load().
 TemplateFiles read_template_files(const std::filesystem::path& folder,
                                   const std::string& replacement);
+TemplateFiles read_template_files(const Gguf& file, const std::string& replacement);
 
 }  // namespace sluice::server

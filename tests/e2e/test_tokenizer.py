@@ -9,6 +9,7 @@ from itertools import pairwise
 
 import pytest
 
+from tests.support.gguf_files import byte_level_vocabulary
 from tests.support.tokenizer_pair import TokenizerPair, nasty_texts
 
 LLAMA3_WORDS = (
@@ -146,6 +147,7 @@ STYLES = {
         }
         for scheme in ("always", "first", "never")
     },
+    "mistral-nemo": FAMILIES["llama3"] | {"pre_tokenizer": then_bytes(split(TEKKEN_WORDS))},
     "bare": {"post_processor": template("<s>", "A", "</s>")},
     "prefix-space": GPT2 | {"pre_tokenizer": byte_level(prefix=True)},
     "added-flags": GPT2 | {"normalizer": step("Lowercase"), "added_tokens": FLAGGED},
@@ -178,7 +180,7 @@ def train(in_bytes):
     return list(dict.fromkeys(["<unk>", "<s>", "</s>", *pieces, "123"])), merges
 
 
-def open_style(name, folder):
+def open_style(name, folder, name_in_gguf=None):
     style = STYLES[name]
     in_bytes = style.get("decoder") == byte_level()
     pieces, merges = train(in_bytes)
@@ -193,6 +195,8 @@ def open_style(name, folder):
     document["model"] = step("BPE", merges=spelled, vocab=vocab, **style.get("model", {}))
     path = folder / "tokenizer.json"
     path.write_text(json.dumps(document))
+    if name_in_gguf:
+        return TokenizerPair(path, byte_level_vocabulary(path, name_in_gguf, folder / "a.gguf"))
     return TokenizerPair(path)
 
 
@@ -200,6 +204,22 @@ def open_style(name, folder):
 def test_same_ids_and_text(style, tmp_path):
     with open_style(style, tmp_path) as pair:
         pair.check_nasty_texts(400)
+
+
+@pytest.mark.parametrize(
+    ("name", "style"),
+    {
+        "gpt-2": "gpt2",
+        "smollm": "smollm2",
+        "llama-bpe": "llama3",
+        "qwen2": "qwen",
+        "tekken": "mistral-nemo",
+    }.items(),
+)
+def test_gguf_needs_only_the_name_of_a_style(name, style, tmp_path):
+    with open_style(style, tmp_path, name) as pair:
+        pair.check_nasty_texts(400)
+        pair.check_encode("123")
 
 
 @pytest.mark.parametrize("style", [*FAMILIES, "added-flags", "added-normalized"])

@@ -38,7 +38,8 @@ def nasty_texts(seed: int, count: int, extra: list[str] | None = None) -> list[s
 
 
 class TokenizerPair:
-    def __init__(self, path: Path):
+    def __init__(self, path: Path, gguf: Path | None = None):
+        """Ours reads `gguf` instead, if there is one."""
         loaded = tokenizers.Tokenizer.from_file(str(path))
         if hasattr(loaded, "compile"):  # 1.0 and later; transformers may hold it back
             self.theirs = loaded.compile()
@@ -49,7 +50,7 @@ class TokenizerPair:
         self.added = [token.content for _, token in sorted(added.items())]
         self.special_ids = {i for i, token in added.items() if token.special}
         self._probe = subprocess.Popen(
-            [PROBE, path], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            [PROBE, gguf or path], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
 
     def __enter__(self):

@@ -157,8 +157,6 @@ PreTokenizer::Split parse_split(const Field& step) {
 }
 
 void add_byte_level(const Field& step, std::vector<PreTokenizer::Step>& out) {
-  constexpr std::string_view kGpt2Words =
-      R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
   if (step["add_prefix_space"].flag(true)) out.emplace_back(PreTokenizer::EnsurePrefix{" "});
   if (step["use_regex"].flag(true)) {
     out.emplace_back(PreTokenizer::Split{Pattern::regex(kGpt2Words), Behavior::kIsolated});

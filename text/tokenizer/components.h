@@ -3,6 +3,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/gguf.h"
 #include "base/types.h"
 #include "text/tokenizer/added_tokens.h"
 #include "text/tokenizer/bpe.h"
@@ -11,6 +12,10 @@
 #include "text/tokenizer/pre_tokenizer.h"
 
 namespace sluice::text {
+
+// What ByteLevel splits at, unless it is told not to.
+inline constexpr std::string_view kGpt2Words =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
 // The tokens that go round a text when special tokens are asked for.
 struct PostProcessor {
@@ -31,5 +36,8 @@ struct Components {
 
 // Throws Error, naming the field that is malformed or unsupported.
 Components parse_components(std::string_view json);
+
+// Those of the tokenizer.json that the file was made from. Throws Error, naming the file and key.
+Components read_components(const Gguf& file);
 
 }  // namespace sluice::text

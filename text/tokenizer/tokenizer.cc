@@ -87,6 +87,10 @@ Tokenizer Tokenizer::load(const std::filesystem::path& tokenizer_json) {
   return parse(read_file(tokenizer_json), tokenizer_json.string());
 }
 
+Tokenizer Tokenizer::load(const Gguf& file) {
+  return Tokenizer(std::make_shared<const Pipeline>(read_components(file)));
+}
+
 Tokenizer Tokenizer::parse(std::string_view json, std::string_view file_name) {
   try {
     return Tokenizer(std::make_shared<const Pipeline>(parse_components(json)));

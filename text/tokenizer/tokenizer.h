@@ -1,4 +1,5 @@
-// A BPE tokenizer read from tokenizer.json, giving the ids and text of Hugging Face `tokenizers`.
+// A BPE tokenizer read from tokenizer.json or GGUF, giving the ids and text of Hugging Face
+// `tokenizers`.
 #pragma once
 
 #include <filesystem>
@@ -11,6 +12,10 @@
 
 #include "base/types.h"
 #include "text/span.h"
+
+namespace sluice {
+class Gguf;
+}
 
 namespace sluice::text {
 
@@ -28,8 +33,9 @@ struct EncodeOptions {
 // An id outside the vocabulary (a model's padding rows) is no error: it has no text.
 class Tokenizer {
  public:
-  // Both throw Error, naming the file and whatever in it is malformed or unsupported.
+  // These throw Error, naming the file and whatever in it is malformed or unsupported.
   static Tokenizer load(const std::filesystem::path& tokenizer_json);
+  static Tokenizer load(const Gguf& file);
   static Tokenizer parse(std::string_view json, std::string_view file_name);
 
   // Near-linear in the text. Throws RequestError if the text is not UTF-8.

@@ -1,5 +1,5 @@
-// Lets Python tests drive the tokenizer: tokenizer_probe TOKENIZER_JSON, then a line in, a line
-// out. Text travels as "x" followed by its bytes in hex.
+// Lets Python tests drive the tokenizer: tokenizer_probe TOKENIZER_JSON_OR_GGUF, then a line in, a
+// line out. Text travels as "x" followed by its bytes in hex.
 //   encode ADD_SPECIAL TEXT [BEGIN END]...  ->  IDS
 //   decode SKIP_SPECIAL IDS                 ->  TEXT
 //   stream SKIP_SPECIAL PROMPT_SIZE IDS     ->  a TEXT per token after the prompt, and the flush
@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/gguf.h"
 #include "text/detokenizer.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -61,7 +62,10 @@ void answer(const Tokenizer& tokenizer, std::istream& in) {
 int main(int argc, char** argv) {
   SLUICE_CHECK(argc == 2);
   std::ios::sync_with_stdio(false);
-  const auto tokenizer = sluice::text::Tokenizer::load(argv[1]);
+  using sluice::text::Tokenizer;
+  const std::filesystem::path path = argv[1];
+  const Tokenizer tokenizer =
+      path.extension() == ".gguf" ? Tokenizer::load(sluice::Gguf(path)) : Tokenizer::load(path);
   for (std::string line; std::getline(std::cin, line);) {
     std::istringstream in(line);
     sluice::text::answer(tokenizer, in);
