@@ -241,7 +241,7 @@ def test_the_token_goes_to_the_hub_and_nowhere_else(hub, client):
     ("files", "cause"),
     [
         (SMALL | {"pytorch_model.bin": b""}, "only pickled weights"),
-        (SMALL | {"q4.gguf": b""}, "only GGUF weights"),
+        (SMALL | {"q4.gguf": b""}, "only GGUF weights; add a tag such as :Q4_K_M"),
         ({"config.json": b"", WEIGHTS: b""}, "has no tokenizer.json"),
         ({WEIGHTS: b""}, "has no config.json"),
         (SMALL | {INDEX: b"[]"}, "not a JSON object with a weight_map"),
@@ -254,6 +254,52 @@ def test_unservable_models(hub, client, files, cause):
     hub.push(files)
     assert cause in client.error()
     assert not any(seen.storage for seen in hub.seen)
+
+
+GGUFS = {
+    name: name.encode()
+    for name in [
+        *[f"tiny-{tag}.gguf" for tag in ["BF16", "F16", "Q4_K_M", "UD-Q4_K_M", "Q6_K", "Q6_K_L"]],
+        *["mmproj-F16.gguf", "old/tiny.q8_0.gguf", "a-Q5_0.gguf", "b-Q5_0.gguf"],
+        *[f"tiny-{tag}-0000{part}-of-00002.gguf" for tag in ["Q6_K", "F32"] for part in (1, 2)],
+    ]
+}
+
+
+def test_a_tag_or_a_path_chooses_one_gguf_file(hub, client):
+    snapshot = client.cache / "models--acme--tiny/snapshots" / hub.push(GGUFS)
+    chosen = {
+        ":UD-Q4_K_M": "tiny-UD-Q4_K_M.gguf",
+        ":q4_k_m": "tiny-Q4_K_M.gguf",
+        ":F16": "tiny-F16.gguf",
+        ":Q6_K": "tiny-Q6_K.gguf",
+        ":Q8_0": "old/tiny.q8_0.gguf",
+        ":a-Q5_0.gguf": "a-Q5_0.gguf",
+        "/old/tiny.q8_0.gguf": "old/tiny.q8_0.gguf",
+    }
+    for choice, name in chosen.items():
+        assert client.get(model=MODEL + choice) == snapshot / name
+    assert contents(snapshot) == {name: GGUFS[name] for name in chosen.values()}
+
+    hub.seen.clear()
+    for choice, name in chosen.items():
+        assert client.get(model=MODEL + choice) == snapshot / name
+    assert hub.seen == []
+    assert "BF16 of revision main is not in" in client.error(
+        model=f"{MODEL}:BF16", env={"HF_HUB_OFFLINE": "1"}
+    )
+
+    hub.push({"tiny-F16.gguf": b"newer"})
+    assert client.get("--revision", "main", model=f"{MODEL}:F16").read_bytes() == b"newer"
+
+
+def test_a_tag_that_chooses_no_single_gguf_file(hub, client):
+    assert "has no GGUF file for Q4_0, nor any other" in client.error(model=f"{MODEL}:Q4_0")
+    hub.push(GGUFS)
+    assert "for Q4_K, only a-Q5_0.gguf, b-Q5_0.gguf," in client.error(model=f"{MODEL}:Q4_K")
+    assert client.error(model=f"{MODEL}:Q5_0").endswith("in its place: a-Q5_0.gguf, b-Q5_0.gguf")
+    assert "one part of a split model" in client.error(model=f"{MODEL}:F32")
+    assert not any("/resolve/" in seen.path for seen in hub.seen)
 
 
 def test_names_from_the_server_stay_inside_the_cache(hub, client):
@@ -272,8 +318,9 @@ def test_folders_and_mistyped_names(hub, client):
     (client.home / "local/model").mkdir(parents=True)
     (client.home / "model.gguf").touch()
     assert client.get(model="local/model") == Path("local/model")
-    assert "is a file" in client.error(model="model.gguf")
-    for missing in ("./missing", "a/b/c", f"{client.home}/missing", "a--b", ""):
+    assert client.get(model="model.gguf") == Path("model.gguf")
+    ggufs = ("missing.gguf", "a/b.gguf", "local/model/a.gguf", "a/b:", "a/b:../c.gguf", "a/b/c:Q")
+    for missing in ("./missing", "a/b/c", f"{client.home}/missing", "a--b", "", *ggufs):
         assert "give a model's folder" in client.error(model=missing)
     assert "not a branch" in client.error("--revision", "../x")
     assert "HF_HUB_OFFLINE" in client.error(env={"HF_HUB_OFFLINE": "true"})

@@ -77,6 +77,17 @@ bool ModelCache::has(const std::string& commit, std::string_view file) const {
   return is_file(snapshot(commit) / file);
 }
 
+std::set<std::string> ModelCache::files(const std::string& commit) const {
+  const fs::path folder = snapshot(commit);
+  std::set<std::string> names;
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder, absent)) {
+    const std::string name = entry.path().lexically_relative(folder);
+    if (has(commit, name)) names.insert(name);
+  }
+  return names;
+}
+
 void ModelCache::link(const std::string& commit, const std::string& file,
                       const std::string& hash) const {
   const fs::path path = snapshot(commit) / file;

@@ -9,6 +9,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -28,6 +29,7 @@ class ModelCache {
   void set_commit(const std::string& revision, const std::string& commit) const;
 
   bool has(const std::string& commit, std::string_view file) const;
+  std::set<std::string> files(const std::string& commit) const;  // all that it has
   void link(const std::string& commit, const std::string& file, const std::string& hash) const;
 
   bool is_known_absent(const std::string& commit, std::string_view file) const;

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "engine/checkpoint/hub/cache.h"
+#include "engine/checkpoint/hub/gguf_choice.h"
 #include "engine/checkpoint/hub/listings.h"
 #include "engine/checkpoint/hub/names.h"
 #include "engine/checkpoint/hub/remote.h"
@@ -46,7 +47,9 @@ void check_servable(const FileNames& files, bool want_weights) {
     return std::ranges::any_of(files, [&](const auto& file) { return file.ends_with(ending); });
   };
   if (want_weights && !files.contains(kWeights) && !files.contains(kIndex)) {
-    if (has_any(".gguf")) throw Error("has only GGUF weights; use a safetensors version");
+    if (const std::string ggufs = list_ggufs(files); !ggufs.empty()) {
+      throw Error("has only GGUF weights; add a tag such as :Q4_K_M to choose among {}", ggufs);
+    }
     if (!has_any(".safetensors") && (has_any(".bin") || has_any(".pt") || has_any(".pth"))) {
       throw Error("has only pickled weights, which can run code; use a safetensors version");
     }
@@ -56,46 +59,14 @@ void check_servable(const FileNames& files, bool want_weights) {
   if (want_weights && !files.contains(kTokenizer)) throw Error("has no {}", kTokenizer);
 }
 
-class Resolver {
+// What is wanted of a repository is a Folder or a GgufFile. They have the same members.
+class Folder {
  public:
-  Resolver(std::string_view model_id, const ResolveOptions& options)
-      : settings_(Settings::from_environment()),
-        model_id_(model_id),
-        revision_(options.revision.empty() ? "main" : options.revision),
-        refresh_(!options.revision.empty() && !is_sha1(options.revision)),
-        want_weights_(options.want_weights),
-        cache_dir_(options.download_dir.empty() ? settings_.cache_dir : options.download_dir),
-        cache_(cache_dir_, model_id) {}
+  Folder(const ModelCache& cache, bool want_weights) : cache_(cache), want_weights_(want_weights) {}
 
-  fs::path run() const {
-    const std::optional<std::string> cached = cache_.commit_of(revision_);
-    const std::string lacking = cached ? first_lacking(*cached) : kConfig;
-    const bool is_usable = cached && lacking.empty();
-    if (is_usable && (settings_.offline || (!refresh_ && is_known_complete(*cached)))) {
-      return cache_.snapshot(*cached);
-    }
-    if (settings_.offline) {
-      throw Error(
-          "not a folder, {} of revision {} is not in {}, and HF_HUB_OFFLINE forbids downloads",
-          lacking, revision_, cache_dir_.string());
-    }
+  std::string description() const { return kConfig; }
+  fs::path path(const std::string& commit) const { return cache_.snapshot(commit); }
 
-    Remote remote(settings_, model_id_);
-    Listing listing;
-    try {
-      listing = remote.list(revision_, /*insist=*/!is_usable);
-    } catch (const Error& error) {
-      if (!is_usable) throw;
-      log::warning("{}: using the cached copy unchecked: {}", model_id_, error.what());
-      return cache_.snapshot(*cached);
-    }
-    download(remote, listing);
-    // Last, so that an update that is cut short leaves the old version in use.
-    cache_.set_commit(revision_, listing.commit);
-    return cache_.snapshot(listing.commit);
-  }
-
- private:
   // A file without which the model cannot load, or empty.
   std::string first_lacking(const std::string& commit) const {
     if (!cache_.has(commit, kConfig)) return kConfig;
@@ -146,41 +117,121 @@ class Resolver {
     for (const std::string& shard : shards) remote.fetch(cache_, commit, shard);
   }
 
+ private:
+  const ModelCache& cache_;
+  bool want_weights_;
+};
+
+class GgufFile {
+ public:
+  GgufFile(const ModelCache& cache, std::string_view choice) : cache_(cache), choice_(choice) {}
+
+  std::string description() const { return std::string(choice_); }
+
+  fs::path path(const std::string& commit) const {
+    return cache_.snapshot(commit) / choose_gguf(cache_.files(commit), choice_);
+  }
+
+  std::string first_lacking(const std::string& commit) const {
+    return find_gguf(cache_.files(commit), choice_) ? "" : description();
+  }
+
+  bool is_known_complete(const std::string& /*commit*/) const { return true; }
+
+  void download(Remote& remote, const Listing& listing) const {
+    remote.fetch(cache_, listing.commit, choose_gguf(listing.files, choice_));
+  }
+
+ private:
+  const ModelCache& cache_;
+  std::string_view choice_;
+};
+
+class Resolver {
+ public:
+  Resolver(std::string_view model_id, const ResolveOptions& options)
+      : settings_(Settings::from_environment()),
+        model_id_(model_id),
+        revision_(options.revision.empty() ? "main" : options.revision),
+        refresh_(!options.revision.empty() && !is_sha1(options.revision)),
+        cache_dir_(options.download_dir.empty() ? settings_.cache_dir : options.download_dir),
+        cache_(cache_dir_, model_id) {}
+
+  const ModelCache& cache() const { return cache_; }
+
+  template <class Wanted>
+  fs::path run(const Wanted& wanted) const {
+    const std::optional<std::string> cached = cache_.commit_of(revision_);
+    const std::string lacking = cached ? wanted.first_lacking(*cached) : wanted.description();
+    const bool is_usable = cached && lacking.empty();
+    if (is_usable && (settings_.offline || (!refresh_ && wanted.is_known_complete(*cached)))) {
+      return wanted.path(*cached);
+    }
+    if (settings_.offline) {
+      throw Error(
+          "not a folder, {} of revision {} is not in {}, and HF_HUB_OFFLINE forbids downloads",
+          lacking, revision_, cache_dir_.string());
+    }
+
+    Remote remote(settings_, model_id_);
+    Listing listing;
+    try {
+      listing = remote.list(revision_, /*insist=*/!is_usable);
+    } catch (const Error& error) {
+      if (!is_usable) throw;
+      log::warning("{}: using the cached copy unchecked: {}", model_id_, error.what());
+      return wanted.path(*cached);
+    }
+    wanted.download(remote, listing);
+    // Last, so that an update that is cut short leaves the old version in use.
+    cache_.set_commit(revision_, listing.commit);
+    return wanted.path(listing.commit);
+  }
+
+ private:
   Settings settings_;
   std::string model_id_;
   std::string revision_;
   bool refresh_;
-  bool want_weights_;
   fs::path cache_dir_;
   ModelCache cache_;
 };
 
+// A mistyped path to a GGUF file can look like an id, and is not worth asking the hub about.
+bool can_be_on_hub(const ModelName& name) {
+  if (!is_model_id(name.id)) return false;
+  if (!name.gguf) return !name.id.ends_with(".gguf");
+  std::error_code ignored;
+  return is_contained_path(*name.gguf) && !fs::is_directory(name.id, ignored);
+}
+
 }  // namespace
 
-fs::path resolve_model(std::string_view id_or_folder, const ResolveOptions& options) {
+fs::path resolve_model(std::string_view id_or_path, const ResolveOptions& options) {
   std::error_code cause;
-  const fs::file_status status = fs::status(id_or_folder, cause);
-  if (fs::is_directory(status)) return id_or_folder;
-  if (fs::exists(status)) {
-    throw Error("{}: is a file; give the folder that holds {}", id_or_folder, kConfig);
-  }
-  if (!is_model_id(id_or_folder)) {
-    throw Error("{}: {}; give a model's folder, or a Hugging Face id such as owner/name",
-                id_or_folder, cause.message());
+  if (fs::exists(fs::status(id_or_path, cause))) return id_or_path;
+  const ModelName name(id_or_path);
+  if (!can_be_on_hub(name)) {
+    throw Error(
+        "{}: {}; give a model's folder, a GGUF file, or a Hugging Face id such as owner/name or "
+        "owner/name:Q4_K_M",
+        id_or_path, cause.message());
   }
   if (!options.revision.empty() && !is_contained_path(options.revision)) {
     throw Error("--revision {}: not a branch, tag or commit", options.revision);
   }
   try {
-    return Resolver(id_or_folder, options).run();
+    const Resolver resolver(name.id, options);
+    return name.gguf ? resolver.run(GgufFile(resolver.cache(), *name.gguf))
+                     : resolver.run(Folder(resolver.cache(), options.want_weights));
   } catch (const TransientError& error) {
-    throw Error("{}: {}; check the network and any proxy, then run again to resume", id_or_folder,
+    throw Error("{}: {}; check the network and any proxy, then run again to resume", id_or_path,
                 error.what());
   } catch (const Error& error) {
-    throw Error("{}: {}", id_or_folder, error.what());
+    throw Error("{}: {}", id_or_path, error.what());
   } catch (const fs::filesystem_error& error) {
     throw Error("{}: {}: {}; set HF_HOME or --download-dir to a writable folder with room",
-                id_or_folder, error.path1().string(), error.code().message());
+                id_or_path, error.path1().string(), error.code().message());
   }
 }
 

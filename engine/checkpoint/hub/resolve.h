@@ -1,4 +1,4 @@
-// From what the user typed to a folder of model files.
+// From what the user typed to a folder of model files, or a GGUF file.
 #pragma once
 
 #include <filesystem>
@@ -13,14 +13,15 @@ struct ResolveOptions {
   std::string revision;
   // The hub cache. Empty means the standard one: HF_HUB_CACHE, HF_HOME/hub, and so on.
   std::filesystem::path download_dir;
-  // False fetches only the configuration and tokenizer, for dummy weights.
+  // False fetches only the configuration and tokenizer, for dummy weights. GGUF comes whole.
   bool want_weights = true;
 };
 
-// Returns an existing folder as it is. Otherwise takes `id_or_folder` as a Hugging Face id and
-// returns its snapshot in the hub cache, first downloading what is missing, with progress on
-// stderr. Throws Error with a line that gives the cause and the fix.
-std::filesystem::path resolve_model(std::string_view id_or_folder,
+// Returns an existing path as it is. Otherwise takes `id_or_path` as a Hugging Face id and returns
+// its snapshot in the hub cache, or the GGUF file there that "ID:TAG" or "ID/FILE.gguf" names. What
+// is missing is downloaded first, with progress on stderr. Throws Error with a line that gives the
+// cause and the fix.
+std::filesystem::path resolve_model(std::string_view id_or_path,
                                     const ResolveOptions& options = {});
 
 }  // namespace sluice::engine::hub
