@@ -1,6 +1,7 @@
 #include "engine/checkpoint/config.h"
 
 #include <algorithm>
+#include <cctype>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -28,6 +29,14 @@ bool Config::has(std::string_view key) const { return object_->contains(key) && 
 
 bool Config::is_null(std::string_view key) const {
   return object_->contains(key) && object_->at(key).is_null();
+}
+
+bool Config::is_text(std::string_view key) const { return has(key) && at(key).is_string(); }
+
+std::vector<std::string> Config::keys() const {
+  std::vector<std::string> keys;
+  for (const auto& item : object_->items()) keys.push_back(item.key());
+  return keys;
 }
 
 const json& Config::at(std::string_view key) const {
@@ -71,12 +80,61 @@ std::string Config::text(std::string_view key, std::optional<std::string> fallba
   return at(key).get<std::string>();
 }
 
+std::string_view Config::one_of(std::string_view key,
+                                std::initializer_list<std::string_view> choices,
+                                std::optional<std::string_view> fallback) const {
+  if (fallback && !has(key)) return *fallback;
+  const std::string given = text(key);
+  const auto lower = [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); };
+  std::string reason = "is not supported; these are:";
+  for (const std::string_view choice : choices) {
+    if (std::ranges::equal(given, choice, {}, lower)) return choice;
+    reason.append(" ").append(choice);
+  }
+  reject(key, reason);
+}
+
 std::vector<std::string> Config::texts(std::string_view key) const {
   const json& list = at(key);
   if (!list.is_array() || !std::all_of(list.begin(), list.end(), std::mem_fn(&json::is_string))) {
     reject(key, "must be a list of strings");
   }
   return list.get<std::vector<std::string>>();
+}
+
+std::vector<double> Config::numbers(std::string_view key, int count) const {
+  const json& list = at(key);
+  const auto is_valid = [](const json& value) { return value.is_number() && value >= 1; };
+  if (!list.is_array() || std::ssize(list) != count ||
+      !std::all_of(list.begin(), list.end(), is_valid)) {
+    reject(key, fmt::format("must be a list of {} numbers, each at least 1", count));
+  }
+  return list.get<std::vector<double>>();
+}
+
+std::vector<int> Config::sizes(std::string_view key, int length) const {
+  const json& list = at(key);
+  const auto is_size = [](const json& value) {
+    return value.is_number_integer() && value >= 1 && value <= kLargestSize;
+  };
+  if (!list.is_array() || std::ssize(list) != length ||
+      !std::all_of(list.begin(), list.end(), is_size)) {
+    reject(key, fmt::format("must be a list of {} whole numbers above 0", length));
+  }
+  return list.get<std::vector<int>>();
+}
+
+std::vector<Config> Config::objects(std::string_view key) const {
+  const json& list = at(key);
+  if (!list.is_array() || !std::all_of(list.begin(), list.end(), std::mem_fn(&json::is_object))) {
+    reject(key, "must be a list of objects");
+  }
+  std::vector<Config> objects;
+  for (const json& item : list) {
+    objects.push_back(Config(std::shared_ptr<const json>(object_, &item),
+                             fmt::format("{}{}[{}].", location_, key, objects.size())));
+  }
+  return objects;
 }
 
 Config Config::object(std::string_view key) const {

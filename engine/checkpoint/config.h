@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <initializer_list>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
@@ -14,26 +15,33 @@ namespace sluice::engine {
 // fallback, or has the wrong type or range, is an Error that names the file and the key.
 class Config {
  public:
+  Config(std::shared_ptr<const nlohmann::json> object, std::string location);
   static Config read(const std::filesystem::path& file);
 
   bool has(std::string_view key) const;
   bool is_null(std::string_view key) const;
+  bool is_text(std::string_view key) const;
+  std::vector<std::string> keys() const;  // sorted, not in the file's order
 
+  int integer(std::string_view key, std::optional<int> fallback, int lowest) const;
   int size(std::string_view key, std::optional<int> fallback = {}) const;          // at least 1
   int count(std::string_view key, std::optional<int> fallback = {}) const;         // at least 0
   double number(std::string_view key, std::optional<double> fallback = {}) const;  // above 0
   bool flag(std::string_view key, bool fallback) const;
   std::string text(std::string_view key, std::optional<std::string> fallback = {}) const;
+  // The one of `choices`, which are in lower case, that the text spells in any case.
+  std::string_view one_of(std::string_view key, std::initializer_list<std::string_view> choices,
+                          std::optional<std::string_view> fallback = {}) const;
   std::vector<std::string> texts(std::string_view key) const;
-  Config object(std::string_view key) const;  // empty if absent
+  std::vector<int> sizes(std::string_view key, int length) const;
+  std::vector<Config> objects(std::string_view key) const;
+  std::vector<double> numbers(std::string_view key, int count) const;  // each at least 1
+  Config object(std::string_view key) const;                           // empty if absent
 
   [[noreturn]] void reject(std::string_view key, std::string_view reason) const;
 
  private:
-  Config(std::shared_ptr<const nlohmann::json> object, std::string location);
-
   const nlohmann::json& at(std::string_view key) const;
-  int integer(std::string_view key, std::optional<int> fallback, int lowest) const;
 
   std::shared_ptr<const nlohmann::json> object_;
   std::string location_;  // what stands before a key in messages

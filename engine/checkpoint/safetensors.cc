@@ -1,17 +1,16 @@
 // A safetensors file is a u64 length, that much JSON describing the tensors, and then their bytes.
 
+#include "engine/checkpoint/safetensors.h"
+
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
-#include <map>
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "base/error.h"
-#include "base/file.h"
 #include "base/json.h"
-#include "engine/checkpoint/checkpoint.h"
 
 namespace sluice::engine {
 namespace {
@@ -19,20 +18,14 @@ namespace {
 namespace fs = std::filesystem;
 using kernels::DType;
 using nlohmann::json;
+using Entry = Safetensors::Entry;
 
 constexpr std::uint64_t kLargestHeader = 100'000'000;  // the format's own limit
 
 // Not weights but caches, which old versions of transformers saved along with them.
 constexpr std::array kDerivedSuffixes{".rotary_emb.inv_freq", ".attn.bias", ".attn.masked_bias"};
 
-struct Entry {
-  std::shared_ptr<const File> file;
-  std::string dtype;
-  Shape shape;
-  std::uint64_t begin = 0;  // in the file
-  std::uint64_t end = 0;
-  bool taken = false;
-};
+constexpr std::array<std::string_view, 3> kDTypeNames{"BF16", "F16", "F32"};  // in DType's order
 
 std::string read_header(const File& file) {
   const std::string path = file.path().string();
@@ -103,82 +96,108 @@ std::set<std::string> read_shard_names(const fs::path& index) {
   return names;
 }
 
-DType parse_dtype(const std::string& dtype, const std::string& origin) {
-  if (dtype == "BF16") return DType::kBF16;
-  if (dtype == "F16") return DType::kF16;
-  if (dtype == "F32") return DType::kF32;
-  throw Error("{} has dtype {}; BF16, F16 and F32 are supported", origin, dtype);
-}
-
-class Safetensors final : public Checkpoint {
- public:
-  Safetensors(fs::path listing, const std::set<std::string>& shards)
-      : listing_(std::move(listing)) {
-    for (const std::string& shard : shards) {
-      const fs::path path = listing_.parent_path() / shard;
-      std::map<std::string, Entry> added = read_entries(path);
-      check_no_overlap(added, path);
-      entries_.merge(added);
-      if (!added.empty()) {
-        throw Error("{}: tensor {} is in another shard too", path.string(), added.begin()->first);
-      }
-    }
-  }
-
-  bool contains(const std::string& name) const override { return entries_.contains(name); }
-
-  Tensor take(const std::string& name, const Shape& shape) override {
-    if (!contains(name)) {
-      throw Error("{}: tensor {}, which config.json calls for, is missing", listing_.string(),
-                  name);
-    }
-    Entry& entry = entries_.at(name);
-    std::string origin = fmt::format("{}: tensor {}", entry.file->path().string(), name);
-    const DType type = parse_dtype(entry.dtype, origin);
-    if (entry.shape != shape) {
-      throw Error("{} has shape {}, but config.json calls for {}", origin, entry.shape, shape);
-    }
-    std::uint64_t bytes = size_of(type);
-    for (const std::int64_t extent : shape) bytes *= extent;
-    if (entry.end - entry.begin != bytes) {
-      throw Error("{} needs {} bytes, which its data_offsets do not span", origin, bytes);
-    }
-    entry.taken = true;
-    return {
-        std::move(origin), type,
-        [file = entry.file, begin = entry.begin](std::uint64_t offset, std::span<std::byte> out) {
-          file->read(begin + offset, out);
-        }};
-  }
-
-  void check_nothing_left() const override {
-    for (const auto& [name, entry] : entries_) {
-      const auto ends_name = [&name](const char* suffix) { return name.ends_with(suffix); };
-      if (entry.taken || std::ranges::any_of(kDerivedSuffixes, ends_name)) continue;
-      throw Error("{}: tensor {} is no part of the model that config.json describes",
-                  entry.file->path().string(), name);
-    }
-  }
-
- private:
-  fs::path listing_;  // the index, or the only file
-  std::map<std::string, Entry> entries_;
-};
-
-}  // namespace
-
-std::unique_ptr<Checkpoint> open_safetensors(const fs::path& folder) {
-  const fs::path single = folder / "model.safetensors";
-  const fs::path index = folder / "model.safetensors.index.json";
-  if (is_present(single))
-    return std::make_unique<Safetensors>(single, std::set{single.filename().string()});
-  if (is_present(index)) return std::make_unique<Safetensors>(index, read_shard_names(index));
+fs::path find_listing(const fs::path& folder) {
+  fs::path single = folder / "model.safetensors";
+  fs::path index = folder / "model.safetensors.index.json";
+  if (is_present(single)) return single;
+  if (is_present(index)) return index;
   for (const char* pickle : {"pytorch_model.bin", "pytorch_model.bin.index.json"}) {
     if (!is_present(folder / pickle)) continue;
     throw Error("{}: pickled weights can run code and are never loaded; save them as safetensors",
                 (folder / pickle).string());
   }
   throw Error("{}: no such file, and no {}", single.string(), index.filename().string());
+}
+
+// The first number in a name such as "BF16" or "F8_E4M3" is its width.
+std::size_t element_bytes(std::string_view dtype) {
+  return std::stoul(std::string(dtype.substr(dtype.find_first_of("123456789")))) / 8;
+}
+
+Shape squeezed(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
+}  // namespace
+
+std::size_t RawTensor::bytes() const {
+  std::size_t bytes = element_bytes;
+  for (const std::int64_t extent : shape) bytes *= extent;
+  return bytes;
+}
+
+Safetensors::Safetensors(const fs::path& folder) : listing_(find_listing(folder)) {
+  const bool is_index = listing_.extension() == ".json";
+  for (const std::string& shard :
+       is_index ? read_shard_names(listing_) : std::set{listing_.filename().string()}) {
+    const fs::path path = folder / shard;
+    std::map<std::string, Entry> added = read_entries(path);
+    check_no_overlap(added, path);
+    entries_.merge(added);
+    if (!added.empty()) {
+      throw Error("{}: tensor {} is in another shard too", path.string(), added.begin()->first);
+    }
+  }
+}
+
+Tensor Safetensors::take(const std::string& name, const Shape& shape) {
+  RawTensor raw = claim(name, kDTypeNames, shape, /*squeeze=*/false);
+  const auto type = std::ranges::find(kDTypeNames, raw.dtype) - kDTypeNames.begin();
+  return {std::move(raw.origin), static_cast<DType>(type), std::move(raw.read)};
+}
+
+RawTensor Safetensors::take_raw(const std::string& name, Dtypes dtypes, const Shape& shape) {
+  return claim(name, dtypes, shape, /*squeeze=*/true);
+}
+
+RawTensor Safetensors::claim(const std::string& name, Dtypes dtypes, const Shape& shape,
+                             bool squeeze) {
+  if (!contains(name)) {
+    throw Error("{}: tensor {}, which config.json calls for, is missing", listing_.string(), name);
+  }
+  Entry& entry = entries_.at(name);
+  const std::string origin = fmt::format("{}: tensor {}", entry.file->path().string(), name);
+  const auto dtype = std::ranges::find(dtypes, std::string_view(entry.dtype));
+  if (dtype == dtypes.end()) {
+    throw Error("{} has dtype {}, but config.json calls for {}", origin, entry.dtype,
+                fmt::join(dtypes, " or "));
+  }
+  if (squeeze ? squeezed(entry.shape) != squeezed(shape) : entry.shape != shape) {
+    throw Error("{} has shape {}, but config.json calls for {}", origin, entry.shape, shape);
+  }
+  const auto read = [file = entry.file, begin = entry.begin](std::uint64_t offset,
+                                                             std::span<std::byte> out) {
+    file->read(begin + offset, out);
+  };
+  RawTensor tensor{origin, *dtype, element_bytes(*dtype), shape, read};
+  if (entry.end - entry.begin != tensor.bytes()) {
+    throw Error("{} needs {} bytes, which its data_offsets do not span", origin, tensor.bytes());
+  }
+  entry.taken = true;
+  return tensor;
+}
+
+void Safetensors::drop(const std::string& name) {
+  if (contains(name)) entries_.at(name).taken = true;
+}
+
+void Safetensors::drop_if_zero(const std::string& name) {
+  if (!contains(name)) return;
+  const Entry& entry = entries_.at(name);
+  if (entry.end < entry.begin) return;
+  std::vector<std::byte> bytes(entry.end - entry.begin);
+  entry.file->read(entry.begin, bytes);
+  if (std::ranges::all_of(bytes, [](std::byte byte) { return byte == std::byte{0}; })) drop(name);
+}
+
+void Safetensors::check_nothing_left() const {
+  for (const auto& [name, entry] : entries_) {
+    const auto ends_name = [&name](const char* suffix) { return name.ends_with(suffix); };
+    if (entry.taken || std::ranges::any_of(kDerivedSuffixes, ends_name)) continue;
+    throw Error("{}: tensor {} is no part of the model that config.json describes",
+                entry.file->path().string(), name);
+  }
 }
 
 }  // namespace sluice::engine
