@@ -106,11 +106,15 @@ RopeSettings read_rope(const Config& config, std::string_view layer_type, int he
   RopeSettings settings{.scale = static_cast<float>(scaling.magnitude),
                         .context_length = static_cast<int>(
                             std::clamp<double>(scaling.context_length, length, kLongestContext))};
+  // Ours, for GGUF, which keeps the outcome of Llama 3's scaling and not its parameters.
+  const std::vector<double> divisors = rope.has("frequency_divisors")
+                                           ? rope.numbers("frequency_divisors", head_size / 2)
+                                           : std::vector(head_size / 2, 1.0);
   for (int pair = 0; pair < head_size / 2; ++pair) {
     const double frequency = exact::pow(theta, -2.0 * pair / head_size);
     const double kept = std::clamp(scaling.kept(pair, frequency), 0.0, 1.0);
     settings.frequencies.push_back(
-        static_cast<float>(frequency * (kept + (1 - kept) / scaling.factor)));
+        static_cast<float>(frequency * (kept + (1 - kept) / scaling.factor) / divisors[pair]));
   }
   return settings;
 }

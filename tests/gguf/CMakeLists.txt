@@ -1,0 +1,1 @@
+sluice_test(gguf LINK sluice_engine sluice_text)
