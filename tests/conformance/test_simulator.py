@@ -29,6 +29,7 @@ def build(name, architecture, folder):
     "name, architecture, checks",
     [
         ("layouts", "sm_90a", 22),
+        ("narrow_mma", "sm_120a", 7),
         ("libraries", "sm_80", 4),
         ("ampere_gemm", "sm_80", 2),
         ("hopper_gemm", "sm_90a", 2),

@@ -33,7 +33,7 @@ gpusim_stand_in(cudart api/exports.map ${hot} ${cold})
 target_link_libraries(gpusim_cudart PRIVATE fmt::fmt Threads::Threads)
 set_source_files_properties(${cold} run.cc cublaslt/cublaslt.cc PROPERTIES COMPILE_OPTIONS -Og)
 set_source_files_properties(${hot} PROPERTIES COMPILE_OPTIONS -fpeel-loops)
-set_property(SOURCE isa/matrix.cc isa/warpgroup.cc APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
+set_property(SOURCE isa/matrix.cc isa/narrow_matrix.cc isa/warpgroup.cc APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
 
 gpusim_stand_in(cublasLt cublaslt/exports.map cublaslt/cublaslt.cc cublaslt/product.cc)
 target_link_libraries(gpusim_cublasLt PRIVATE gpusim_cudart)

@@ -1,6 +1,7 @@
-// A stand-in cuBLASLt for plain f16, bf16 and f32 products with f32 accumulation. Anything else is
-// refused as not supported.
+// A stand-in cuBLASLt for plain f16, bf16, f32 and E4M3 products with f32 accumulation. Anything
+// else is refused as not supported.
 #include <cublasLt.h>
+#include <cuda_runtime_api.h>
 
 #include <algorithm>
 #include <array>
@@ -118,9 +119,9 @@ void set(T& field, const void* value, std::size_t bytes) {
 
 MatrixView view_of(cublasLtMatrixLayout_t handle, std::int32_t operation) {
   const Layout& layout = find<Layout>(handle);
-  require_support(
-      layout.type == CUDA_R_16F || layout.type == CUDA_R_16BF || layout.type == CUDA_R_32F,
-      "only f16, bf16 and f32 are simulated");
+  require_support(layout.type == CUDA_R_16F || layout.type == CUDA_R_16BF ||
+                      layout.type == CUDA_R_32F || layout.type == CUDA_R_8F_E4M3,
+                  "only f16, bf16, f32 and E4M3 are simulated");
   require_support(layout.order == CUBLASLT_ORDER_COL || layout.order == CUBLASLT_ORDER_ROW,
                   "only column and row order are simulated");
   require(operation == CUBLAS_OP_N || operation == CUBLAS_OP_T, "an unknown transposition");
@@ -134,6 +135,21 @@ MatrixView view_of(cublasLtMatrixLayout_t handle, std::int32_t operation) {
   return operation == CUBLAS_OP_T ? view.transposed() : view;
 }
 
+// FP8 needs sm_89, both operands contiguous along k, and every line aligned to 16 bytes.
+void check_fp8(const Product& p) {
+  int device = 0;
+  cudaDeviceProp properties{};
+  cudaGetDevice(&device);
+  cudaGetDeviceProperties(&properties, device);
+  require_support(10 * properties.major + properties.minor >= 89, "this GPU has no FP8");
+  require_support(p.a.col_stride == 1 && p.b.row_stride == 1, "FP8 needs A transposed, and B not");
+  const std::size_t size = p.d.element_bytes();
+  require_support(
+      (p.a.cols | p.a.row_stride | p.b.col_stride | p.d.rows * size | p.d.col_stride * size) % 16 ==
+          0,
+      "FP8 needs sizes that are multiples of 16 bytes");
+}
+
 Product describe(cublasLtHandle_t handle, cublasLtMatmulDesc_t descriptor,
                  const std::array<cublasLtMatrixLayout_t, 4>& layouts) {
   find<Context>(handle);
@@ -144,8 +160,10 @@ Product describe(cublasLtHandle_t handle, cublasLtMatmulDesc_t descriptor,
   require(p.a.cols == p.b.rows && p.a.rows == p.d.rows && p.b.cols == p.d.cols &&
               p.c.rows == p.d.rows && p.c.cols == p.d.cols,
           "the shapes do not match");
+  const bool fp8 = p.a.type == CUDA_R_8F_E4M3;
+  if (fp8) check_fp8(p);
   require_support(p.a.type == p.b.type && p.c.type == p.d.type &&
-                      (p.d.type == p.a.type || p.d.type == CUDA_R_32F),
+                      (fp8 ? p.d.type != p.a.type : p.d.type == p.a.type || p.d.type == CUDA_R_32F),
                   "this combination of types does not exist");
   return p;
 }

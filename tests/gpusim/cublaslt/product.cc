@@ -18,6 +18,7 @@ class Elements {
 
   float get(std::uint64_t row, std::uint64_t col) const {
     if (view_.type == CUDA_R_32F) return at<float>(row, col);
+    if (view_.type == CUDA_R_8F_E4M3) return from_e4m3(at<std::uint8_t>(row, col));
     const std::uint16_t bits = at<std::uint16_t>(row, col);
     return view_.type == CUDA_R_16F ? from_f16(bits) : from_bf16(bits);
   }

@@ -9,14 +9,16 @@ namespace sim {
 
 // A matrix as an operation sees it, after any transposition.
 struct MatrixView {
-  std::size_t element_bytes() const { return type == CUDA_R_32F ? 4 : 2; }
+  std::size_t element_bytes() const {
+    return type == CUDA_R_32F ? 4 : type == CUDA_R_8F_E4M3 ? 1 : 2;
+  }
   std::size_t bytes() const {
     return ((rows - 1) * row_stride + (cols - 1) * col_stride + 1) * element_bytes();
   }
   MatrixView transposed() const { return {data, type, cols, rows, col_stride, row_stride}; }
 
   const void* data;
-  cudaDataType type;  // f16, bf16 or f32
+  cudaDataType type;  // f16, bf16, f32, or for A and B, E4M3
   std::uint64_t rows;
   std::uint64_t cols;
   std::uint64_t row_stride;  // in elements

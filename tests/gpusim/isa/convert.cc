@@ -142,6 +142,12 @@ Steps plan(Decoder& d, Type to, Type from) {
 
 bool decode_convert(Decoder& d) {
   if (d.opcode() != "cvt") return false;
+  if (d.take("e4m3x2")) {
+    d.require("rn");
+    d.require("f16x2");
+    d.apply(lanewise([](U16 a) { return to_f16(from_e4m3(a >> 8)) << 16 | to_f16(from_e4m3(a)); }));
+    return true;
+  }
   const Type to = d.take_type();
   const Type from = d.take_type();
   const bool pair = to == Type::kF16x2 || to == Type::kBF16x2;

@@ -45,6 +45,12 @@ inline float from_f16(std::uint32_t bits) {
   return std::bit_cast<float>((magnitude < 0x400 ? subnormal : normal) | (bits & 0x8000) << 16);
 }
 
+// Of the low byte. It has no infinity, and a NaN of each sign.
+inline float from_e4m3(std::uint32_t bits) {
+  const std::uint32_t magnitude = (bits & 0x7f) == 0x7f ? 0x7fff : (bits & 0x7f) << 7;
+  return from_f16((bits & 0x80) << 8 | magnitude) * 0x1p8F;
+}
+
 // These two round to the nearest, ties to even.
 inline std::uint32_t to_bf16(float value) {
   const auto bits = std::bit_cast<std::uint32_t>(value);

@@ -1,4 +1,6 @@
 // mma, and the loads and stores that feed it.
+#include "tests/gpusim/isa/matrix.h"
+
 #include <cstring>
 
 #include "tests/gpusim/isa/opcodes.h"
@@ -55,15 +57,9 @@ void transpose_tile(Warp& warp, const Instruction& instruction) {
   tile_in(warp, instruction.operands[0]) = transposed(tile_in(warp, instruction.operands[1]));
 }
 
-void add_fragment(Decoder& d, std::size_t index, std::size_t size, Decoder::Registers& registers) {
-  const std::vector<Operand> elements = d.elements(index);
-  if (elements.size() != size) unsupported("a fragment of the wrong size");
-  for (const Operand& element : elements) {
-    registers.push_back(index == 0 ? d.result(element, 4) : d.source(element, 4));
-  }
-}
-
 Instruction& decode_mma(Decoder& d) {
+  if (d.take("m16n8k32")) return decode_narrow_mma(d, 32);
+  if (d.take("m16n8k64")) return decode_narrow_mma(d, 64);
   const std::size_t depth = 1 + d.require_any({"m16n8k8", "m16n8k16"});
   for (const std::string_view modifier : {"row", "col", "f32", "f32"}) d.require(modifier);
   const Type type = d.take_type();
@@ -102,6 +98,14 @@ Instruction& decode_movmatrix(Decoder& d) {
 }
 
 }  // namespace
+
+void add_fragment(Decoder& d, std::size_t index, std::size_t size, Decoder::Registers& registers) {
+  const std::vector<Operand> elements = d.elements(index);
+  if (elements.size() != size) unsupported("a fragment of the wrong size");
+  for (const Operand& element : elements) {
+    registers.push_back(index == 0 ? d.result(element, 4) : d.source(element, 4));
+  }
+}
 
 bool decode_matrix(Decoder& d) {
   const auto decode = d.opcode() == "mma"         ? decode_mma

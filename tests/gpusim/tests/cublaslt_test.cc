@@ -78,6 +78,25 @@ TEST_CASE_METHOD(Matmul, "cuBLASLt refuses what its manual forbids") {
   CHECK(d.read() == std::vector<float>{100, 200, 300, 400});
 }
 
+TEST_CASE_METHOD(Matmul, "cuBLASLt multiplies E4M3 from sm_89 on, in lines of 16 bytes") {
+  const Buffer<std::uint8_t> codes(std::vector<std::uint8_t>(64, 0xbc));  // -1.5
+  const Buffer<float> sums(4);
+  d_layout = layout(4, 1, 4);
+  const auto multiply = [&](const char* arch, int depth) {
+    set("arch", arch);
+    const float alpha = 1;
+    const float beta = 0;
+    return cublasLtMatmul(handle, operation, &alpha, codes.data(),
+                          layout(depth, 4, 16, CUDA_R_8F_E4M3), codes.data(),
+                          layout(depth, 1, 16, CUDA_R_8F_E4M3), &beta, sums.data(), d_layout,
+                          sums.data(), d_layout, nullptr, nullptr, 0, nullptr);
+  };
+  CHECK(multiply("sm_80", 16) == CUBLAS_STATUS_NOT_SUPPORTED);
+  CHECK(multiply("sm_89", 8) == CUBLAS_STATUS_NOT_SUPPORTED);
+  REQUIRE(multiply("sm_89", 16) == CUBLAS_STATUS_SUCCESS);
+  CHECK(sums.read() == std::vector<float>(4, 36));
+}
+
 TEST_CASE_METHOD(Matmul, "an algorithm relies on the alignment that its heuristic was promised") {
   cublasLtMatmulPreference_t preference = nullptr;
   cublasLtMatmulPreferenceCreate(&preference);

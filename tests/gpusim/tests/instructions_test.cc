@@ -66,6 +66,11 @@ constexpr auto kCases = std::to_array<Case>({
     {"cvt.rz.f16.f32 %h0, 70000.0;  cvt.u32.u16 %r0, %h0;", 0x7bff},
     {"cvt.f32.f16 %r0, 0x8001;", 0xb3800000},
     {"fma.rn.f16x2 %r0, 0x40003c00, 0x42004200, 0x3c00bc00;", 0x47004000},
+    // Ties that only the addend's last bit breaks, and a subnormal factor.
+    {"fma.rn.f16x2 %r0, 0x3e003e00, 0x3c013c01, 0x00018001;", 0x3e023e01},
+    {"fma.rn.bf16x2 %r0, 0x00403fc0, 0x7e803f81, 0x8000b380;", 0x3f003fc1},
+    {"cvt.rn.f16x2.e4m3x2 %r0, 0xfe01;", 0xdf001800},
+    {"cvt.rn.f16x2.e4m3x2 %r0, 0x7f80;", 0x7fff8000},
     {"st.shared.b8 [tile], 0x80;  ld.shared.s8 %r0, [tile];", 0xffffff80},
     {"cvta.shared.u64 %d0, tile;  st.b32 [%d0+8], 9;  ld.shared.b32 %r0, [tile+8];", 9},
     {"atom.global.inc.u32 %r0, [%data+128], 3;", 1},
