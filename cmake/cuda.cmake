@@ -38,16 +38,38 @@ set(architectures ${SLUICE_CUDA_ARCHITECTURES})
 if(architectures STREQUAL "release")
   set(architectures ${SLUICE_CUDA_RELEASE_ARCHITECTURES})
 endif()
+set(SLUICE_CUDA_ASSEMBLED ${architectures})
 list(TRANSFORM architectures PREPEND -gencode=arch=compute_80,code=sm_)
+set(portable -gencode=arch=compute_80,code=compute_80 ${architectures})
 list(TRANSFORM SLUICE_HOST_FLAGS PREPEND -Xcompiler= OUTPUT_VARIABLE host_flags)
 set(cuda_flags
-  -gencode=arch=compute_80,code=compute_80 ${architectures}
+  "$<$<NOT:$<BOOL:$<TARGET_PROPERTY:SLUICE_CUDA_SPECIFIC>>>:${portable}>"
   --fmad=false              # exactness, as -ffp-contract=off on the host
   -lineinfo --no-compress   # the simulator reads the PTX, and names source lines
   --expt-relaxed-constexpr
   -Xptxas=-warn-spills,-Werror
   ${host_flags})
 add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")
+
+# Adds to `target` a file whose instructions only some GPUs have. It is compiled as compute_PTX, and
+# is assembled only for the GPUs after FOR.
+function(sluice_cuda_specific target source)
+  cmake_parse_arguments(arg "" PTX FOR ${ARGN})
+  cmake_path(GET source STEM name)
+  set(objects ${target}_${name})
+  add_library(${objects} OBJECT ${source})
+  set_target_properties(${objects} PROPERTIES SLUICE_CUDA_SPECIFIC ON)
+  target_link_libraries(${objects} PRIVATE sluice_base sluice_cudart)
+  set(gencode -gencode=arch=compute_${arg_PTX},code)
+  target_compile_options(${objects} PRIVATE ${gencode}=compute_${arg_PTX})
+  foreach(gpu ${arg_FOR})
+    string(REPLACE a "" number ${gpu})
+    if(number IN_LIST SLUICE_CUDA_ASSEMBLED)
+      target_compile_options(${objects} PRIVATE ${gencode}=sm_${gpu})
+    endif()
+  endforeach()
+  target_sources(${target} PRIVATE $<TARGET_OBJECTS:${objects}>)
+endfunction()
 
 # The runtime is shared and ships beside the binary, which therefore starts where there is no CUDA.
 # It is found by RUNPATH, which unlike RPATH lets the simulator put its own library first.

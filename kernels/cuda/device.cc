@@ -6,6 +6,8 @@
 #include "kernels/cuda/attention/attention.h"
 #include "kernels/cuda/choose/choose.h"
 #include "kernels/cuda/linear/linear.h"
+#include "kernels/cuda/quantized/method.h"
+#include "kernels/cuda/quantized/quantized.h"
 #include "kernels/cuda/rows/rows.h"
 #include "kernels/cuda/runtime/memory.h"
 #include "kernels/cuda/runtime/status.h"
@@ -45,7 +47,8 @@ class CudaDevice final : public Device {
     return {.logit_rows = 256,
             .largest_budget = 8192,
             .sequences = 256,
-            .own_memory = traits_.memory_bytes};
+            .own_memory = traits_.memory_bytes,
+            .prefers_row_scales = is_data_centre()};
   }
 
   std::int64_t free_memory() const override { return free_device_memory(); }
@@ -53,17 +56,16 @@ class CudaDevice final : public Device {
   double multiply_adds_per_second() const override {
     // Half of what mma could do with f32 sums, which is more on data-centre chips.
     constexpr double kNominalHertz = 1.5e9;
-    const bool data_centre = traits_.architecture == 80 || traits_.architecture / 10 == 9 ||
-                             traits_.architecture / 10 == 10;
-    return kNominalHertz * traits_.multiprocessors * (data_centre ? 512 : 128);
+    return kNominalHertz * traits_.multiprocessors * (is_data_centre() ? 512 : 128);
   }
 
   KernelChoice kernel_for(const WeightShape& shape) const override {
+    if (shape.quantization) return describe_method(shape, traits_.architecture);
     return {fmt::format("{} mma", name_of(shape.type)), "the weights are not quantized"};
   }
 
-  std::size_t kv_block_bytes(const Heads& heads, KvType /*type*/) const override {
-    return cuda::kv_block_bytes(heads);
+  std::size_t kv_block_bytes(const Heads& heads, KvType type) const override {
+    return cuda::kv_block_bytes(heads, type);
   }
 
   // Of the two, f16 keeps more of an f32 weight.
@@ -75,7 +77,9 @@ class CudaDevice final : public Device {
 
   Weight load(const WeightSource& source) override {
     if (!uploader_) uploader_.emplace(options_.threads);
-    return load_weight(converted(source, activation_type(source.shape.type)), *uploader_);
+    const WeightSource narrow = converted(source, activation_type(source.shape.type));
+    if (!source.shape.quantization) return load_weight(narrow, *uploader_);
+    return load_quantized(narrow, traits_.architecture, *uploader_);
   }
 
   void write(void* to, std::span<const std::byte> bytes) override {
@@ -92,7 +96,7 @@ class CudaDevice final : public Device {
     finish();
     uploader_.reset();  // loading is usually over, and it holds threads and pinned memory
     step_.emplace(traits_, needs_of(traits_, workload), options_.graphs);
-    linear_.emplace(traits_, workload);
+    linear_.emplace(workload);
   }
 
   std::int64_t reserved_bytes(const Workload& workload) const override {
@@ -102,7 +106,9 @@ class CudaDevice final : public Device {
   void begin(StepKind kind) override { step().begin(kind); }
 
   void run(const Embed& op) override {
-    record(op.out, [&] { record_embed(*step_, op); });
+    record(op.out, [&] {
+      op.table->shape.quantization ? record_quantized(*step_, op) : record_embed(*step_, op);
+    });
   }
 
   void run(const Gather& op) override {
@@ -110,7 +116,10 @@ class CudaDevice final : public Device {
   }
 
   void run(const Linear& op) override {
-    record(op.out, [&] { linear_->record(*step_, op); });
+    record(op.out, [&] {
+      const Recording linear = linear_->start(*step_, op);
+      op.weight->shape.quantization ? record_quantized(linear) : record_dense(linear);
+    });
   }
 
   void run(const Rotations& op) override {
@@ -137,6 +146,11 @@ class CudaDevice final : public Device {
   std::uint64_t heartbeat() const override { return step_ ? step_->heartbeat() : 0; }
 
  private:
+  // Their tensor cores are several times as fast, beside their other cores, as the rest's.
+  bool is_data_centre() const {
+    return traits_.architecture == 80 || (traits_.architecture >= 90 && traits_.architecture < 110);
+  }
+
   Step& step() {
     SLUICE_CHECK(step_.has_value());
     return *step_;

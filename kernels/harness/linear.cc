@@ -208,6 +208,7 @@ Tolerance LinearCase::tolerance(DType narrow, StepKind kind) const {
     const CodeType code = format->activations->code;
     const double widest_gap = code.largest() - code.value(code.largest_code() - 1);
     allowed.rarely = gate * 4 * widest_gap / code.largest() / std::sqrt(shape.cols);
+    if (repeats) allowed.rare_share = 1 - 1.0 / kRowPeriod;  // each such row recurs
   }
   if (narrow == DType::kF32) return allowed;
 
@@ -216,6 +217,9 @@ Tolerance LinearCase::tolerance(DType narrow, StepKind kind) const {
   allowed.absolute += gate * shape.cols / 16 * step_of(DType::kF32);
   // Rarely, a normed input, which is below 4, rounds to the neighbour of the reference's.
   if (norm) allowed.absolute += gate * 4 * step / std::sqrt(shape.cols);
+  // Decoding to 16 bits rounds a scale, a minimum, their result and a scaled input by half a step
+  // each, and the terms of a sum are about 1 in all. FP8 tensor cores lose less than that.
+  if (shape.quantization) allowed.absolute += gate * 2 * step;
   // A library may round the product before the bias and the activation see it.
   if (!kind.exact) allowed.absolute += gate * step;
   if (narrow_out && !accumulate) allowed.relative = step;

@@ -58,7 +58,8 @@ TEST_CASE("linear matches the reference on ragged shapes, with the same bits in 
   const Multiprocessors few(4);
   const auto device = make_device();
   for (std::uint32_t seed = 0; seed < 60; ++seed) {
-    const LinearCase problem = LinearCase::random(seed, seed % 4 == 0 ? 8 : 1);
+    LinearCase problem = LinearCase::random(seed, seed % 4 == 0 ? 8 : 1);
+    problem.margin = seed % 5 == 0 ? 4 + seed % 3 : 0;
     const int small = problem.rows <= 13 ? 1 : 19;
     expect_pass(check(*device, problem, {.pieces = {small}}));
   }
@@ -157,6 +158,7 @@ TEST_CASE("cuBLASLt takes large inexact steps, with any epilogue", "[sanitize]")
   const Use uses[] = {
       {{.shape = kPlain, .accumulate = true, .narrow_in = true}, 1, 0},
       {{.shape = kPlain, .norm = true, .narrow_out = true}, 1, 0},
+      {{.shape = kPlain, .norm = true, .narrow_out = true, .margin = 8}, 1, 1},
       {{.shape = kPlain, .bias = true, .accumulate = true, .narrow_in = true}, 2, 2},
       {{.shape = {DType::kF16, 21, 50}, .narrow_in = true, .narrow_out = true}, 1, 2},
       {{.shape = {DType::kF16, 32, 64, true},
@@ -212,10 +214,11 @@ TEST_CASE("without cuBLASLt, large inexact steps get the exact kernels") {
   device->finish();
 
   const Traits traits = read_traits();
-  LinearRunner runner(traits, workload, file);
+  LinearRunner runner(workload, file);
   Step step(traits, LinearRunner::needs(traits, workload), /*graphs=*/false);
   step.begin(kInexact);
-  runner.record(step, {.in = in.matrix(), .weight = &weight, .out = fallback.matrix()});
+  record_dense(
+      runner.start(step, {.in = in.matrix(), .weight = &weight, .out = fallback.matrix()}));
   step.finish();
   CHECK(same_bits(exact.values(), fallback.values()));
 }

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
@@ -12,10 +13,24 @@ from pathlib import Path
 from tests.support.server import BINARY, ROOT
 
 # Each kernel that must run on tensor cores, in every instantiation.
-TENSOR_CORE_KERNELS = {"gemm", "attention_attend"}
+TENSOR_CORE_KERNELS = {"gemm", "quantized_gemm", "attention_attend"}
 
 # By the value of kernels::DType among the template arguments.
 TENSOR_CORE_OPCODES = {"0": "HMMA.16816.F32.BF16", "1": "HMMA.16816.F32"}
+
+# By a name among the template arguments of a quantized product, where that has no such value.
+QUANTIZED_OPCODES = {
+    "BytesAsBF16": TENSOR_CORE_OPCODES["0"],
+    "Int8": "IMMA.16832.S8.S8",
+    "Int4": "IMMA.16864.S4.S4",
+    "Fp8": "QMMA.16832.F32.E4M3.E4M3",
+    "Nvfp4": "OMMA.SF.16864.F32.E2M1.E2M1.UE4M3.4X",
+    "Mxfp4": "OMMA.SF.16864.F32.E2M1.E2M1.E8",
+    "Mxfp8": "QMMA.SF.16832.F32.E4M3.E4M3.E8",
+}
+
+# These have FP8 only in other instructions, and widen the operands of an mma to f16.
+WIDENS_FP8 = {"sm_90", "sm_100"}
 
 
 @cache
@@ -41,6 +56,7 @@ class Kernel:
     name: str  # demangled
     spilled_bytes: int
     opcodes: list[str]
+    architecture: str
 
     @property
     def family(self):
@@ -64,28 +80,52 @@ def assemble(ptx, architecture):
             name=run("c++filt", symbol).stdout.strip(),
             spilled_bytes=int(spills[symbol]),
             opcodes=re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@\S+ )?([A-Z][\w.]*)", code[symbol]),
+            architecture=architecture,
         )
         for symbol in re.findall(r"\.entry\s+([\w$]+)", ptx.read_text())
     ]
 
 
+def architecture_for(ptx, wanted):
+    """That, unless the file is only for other GPUs: then the first of those."""
+    rules = (ROOT / "kernels/cuda/CMakeLists.txt").read_text()
+    for source, numbers in re.findall(r"(specific/\w+\.cu) PTX \w+ FOR ([\w ]+)", rules):
+        if source in ptx.read_text():
+            own = [f"sm_{number}" for number in numbers.split()]
+            return wanted if wanted in own else own[0]
+    return wanted
+
+
 def shipped_kernels(architecture, folder):
+    def assembled(ptx):
+        return assemble(ptx, architecture_for(ptx, architecture))
+
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        modules = pool.map(lambda ptx: assemble(ptx, architecture), embedded_ptx(BINARY, folder))
+        modules = pool.map(assembled, embedded_ptx(BINARY, folder))
     kernels = [kernel for module in modules for kernel in module]
     assert {kernel.family for kernel in kernels} > TENSOR_CORE_KERNELS
     return kernels
+
+
+def main_opcode(kernel):
+    if narrow := re.search(r"DType\)(\d)", kernel.name):
+        return TENSOR_CORE_OPCODES[narrow[1]]
+    name = re.search(rf"\b({'|'.join(QUANTIZED_OPCODES)})\b", kernel.name)[1]
+    widened = name == "Fp8" and kernel.architecture in WIDENS_FP8
+    return TENSOR_CORE_OPCODES["1"] if widened else QUANTIZED_OPCODES[name]
 
 
 def faults(kernel):
     """What is wrong with a kernel's machine code."""
     if kernel.spilled_bytes > 0:
         yield f"spills {kernel.spilled_bytes} bytes"
-    found = {opcode for opcode in kernel.opcodes if re.match(r"\w+MMA\.", opcode)}
-    expected = set()
-    if kernel.family in TENSOR_CORE_KERNELS:
-        expected = {TENSOR_CORE_OPCODES[re.search(r"DType\)(\d)", kernel.name)[1]]}
-    if found != expected:
+    found = Counter(opcode for opcode in kernel.opcodes if re.match(r"\w+MMA\.", opcode))
+    if kernel.family == "quantized_gemm":
+        # Outliers take as many instructions of one 16-bit type as of the other.
+        outliers = min(found[opcode] for opcode in TENSOR_CORE_OPCODES.values())
+        found -= dict.fromkeys(TENSOR_CORE_OPCODES.values(), outliers)
+    expected = {main_opcode(kernel)} if kernel.family in TENSOR_CORE_KERNELS else set()
+    if set(found) != expected:
         yield f"has the tensor-core instructions {sorted(found)}, not {sorted(expected)}"
 
 

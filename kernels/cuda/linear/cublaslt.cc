@@ -122,12 +122,13 @@ class LoadedCublasLt final : public CublasLt {
 
   // The library is column-major, so it sees each matrix transposed: out^T = (weight^T)^T * in^T.
   Layouts layouts_of(const Shape& shape) const {
-    const auto layout = [&](DType type, int rows, int cols, int pitch) {
-      return make(api_.create_layout, api_.destroy_layout, data_type(type), cols, rows, pitch);
+    const auto layout = [&](cudaDataType type, int rows, int cols, int pitch) {
+      return make(api_.create_layout, api_.destroy_layout, type, cols, rows, pitch);
     };
-    return {layout(shape.type, shape.features, shape.cols, shape.weight_pitch),
-            layout(shape.type, shape.rows, shape.cols, shape.cols),
-            layout(shape.out_type, shape.rows, shape.features, shape.features)};
+    const cudaDataType operands = shape.is_e4m3 ? CUDA_R_8F_E4M3 : data_type(shape.type);
+    return {layout(operands, shape.features, shape.cols, shape.weight_pitch),
+            layout(operands, shape.rows, shape.cols, shape.cols),
+            layout(data_type(shape.out_type), shape.rows, shape.features, shape.features)};
   }
 
   const std::optional<cublasLtMatmulAlgo_t>& algorithm_for(const Shape& shape) {

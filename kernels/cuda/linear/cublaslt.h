@@ -21,7 +21,8 @@ class CublasLt {
     int rows;
     int features;
     int cols;
-    int weight_pitch;  // the other two matrices are dense
+    int weight_pitch;      // the other two matrices are dense
+    bool is_e4m3 = false;  // the weight and the input are, with no scales, instead of `type`
 
     auto operator<=>(const Shape&) const = default;
   };

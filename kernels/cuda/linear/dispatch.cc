@@ -9,9 +9,6 @@
 namespace sluice::kernels::cuda {
 namespace {
 
-// One block to most of the SMs beats several smaller blocks to each, which read more from L2.
-bool fills(int blocks, int multiprocessors) { return blocks * 8 >= multiprocessors * 7; }
-
 GemmPlan plan_with_tile(const GemmProblem& problem, int tile) {
   const WeightLayout layout{problem.shape};
   GemmPlan plan{.tile = tile,
@@ -51,11 +48,11 @@ int segments_of(const WeightShape& shape) {
                     1, kMaxSegments);
 }
 
-std::string GemmPlan::describe() const {
+std::string GemmPlan::describe(std::span<const Tile> table) const {
   if (library) return "cuBLASLt";
   const char* order = split ? "segments split" : "segments in turn";
-  return fmt::format("{} blocks of {}x{}, {} {}", blocks(), kTiles[tile].features,
-                     kTiles[tile].rows, segments, segments == 1 ? "segment" : order);
+  return fmt::format("{} blocks of {}x{}, {} {}", blocks(), table[tile].features, table[tile].rows,
+                     segments, segments == 1 ? "segment" : order);
 }
 
 GemmPlan plan_gemm(const GemmProblem& problem) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <string>
 
 #include "kernels/cuda/linear/tile.h"
@@ -18,6 +19,9 @@ inline constexpr int kMaxRowsWithoutLibrary = 128;
 // [s * slices / n, (s + 1) * slices / n). Each is summed from zero, and they are added in order.
 int segments_of(const WeightShape& shape);
 
+// One block to most of the SMs beats several smaller blocks to each, which read more from L2.
+constexpr bool fills(int blocks, int multiprocessors) { return blocks * 8 >= multiprocessors * 7; }
+
 struct GemmProblem {
   WeightShape shape;
   int rows = 0;
@@ -27,7 +31,7 @@ struct GemmProblem {
 
 struct GemmPlan {
   bool library = false;  // if so, nothing else is set
-  int tile = 0;          // in kTiles
+  int tile = 0;          // in kTiles, or for a quantized weight, kPanelTiles
   int feature_tiles = 0;
   int row_tiles = 0;
   int segments = 0;
@@ -36,7 +40,7 @@ struct GemmPlan {
 
   int tiles() const { return feature_tiles * row_tiles; }
   int blocks() const { return tiles() * (split ? segments : 1); }
-  std::string describe() const;
+  std::string describe(std::span<const Tile> table = kTiles) const;
 };
 
 GemmPlan plan_gemm(const GemmProblem& problem);

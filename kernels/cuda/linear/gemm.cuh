@@ -1,4 +1,4 @@
-// The GEMM, for any tile and weight format.
+// The GEMM for 16-bit weights, for any tile. The quantized one shares its tree and its ending.
 //
 // Exactness: a segment is one chain of mma from zero, in order of column, and segments are added in
 // order, again from zero. One block does that in registers. Or each segment has a block, and the
@@ -167,40 +167,53 @@ class QuadColumn {
   int end_ = feature_ < params_.features ? min(share_.rows - share_.first_row, Tile::kRows) : 0;
 };
 
+// See GemmParams for the grid.
+template <class Tile, class Params>
+__device__ __forceinline__ Share share_of(const Params& params) {
+  const bool split = params.partials != nullptr;
+  const int z = blockIdx.z;
+  const int row_tile = (split ? 0 : z * gridDim.x) + blockIdx.x;
+  return {.first_feature = static_cast<int>(blockIdx.y) * Tile::kFeatures,
+          .first_row = row_tile * Tile::kRows,
+          .rows = __ldg(params.rows),
+          .first_segment = split ? z : 0,
+          .end_segment = split ? z + 1 : params.segments};
+}
+
+// Takes a block's totals to the output. `shared` must be free, and hold a SumTile.
+template <class Tile, class Params>
+__device__ __forceinline__ void finish_tile(const Params& params, const Share& share,
+                                            const typename Tile::Sums& totals, std::byte* shared) {
+  auto& sums = *reinterpret_cast<SumTile<Tile>*>(shared);
+  sums.put(totals);
+  __syncthreads();
+
+  const QuadColumn<Tile, Params> column(params, share, sums);
+  if (params.partials != nullptr) {
+    column.store_partials();
+    unsigned* arrivals = params.arrivals + blockIdx.y * gridDim.x + blockIdx.x;
+    if (!arrives_last(arrivals, params.segments)) return;
+  }
+  column.write_out();
+}
+
 template <class Reader, class Tile>
 __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksPerSm)
     gemm(const GemmParams<typename Reader::Source> params) {
   extern __shared__ __align__(kLineBytes) std::byte gemm_shared[];
 
-  const bool split = params.partials != nullptr;
-  const int z = blockIdx.z;
-  const int row_tile = (split ? 0 : z * gridDim.x) + blockIdx.x;
-  const Share share{.first_feature = static_cast<int>(blockIdx.y) * Tile::kFeatures,
-                    .first_row = row_tile * Tile::kRows,
-                    .rows = __ldg(params.rows),
-                    .first_segment = split ? z : 0,
-                    .end_segment = split ? z + 1 : params.segments};
+  const Share share = share_of<Tile>(params);
   if (share.first_row >= share.rows) return;
-
   typename Tile::Sums totals = {};
   sum_segments<Reader, Tile>(params, share, shared_address(gemm_shared), totals);
-  auto& sums = *reinterpret_cast<SumTile<Tile>*>(gemm_shared);
-  sums.put(totals);
-  __syncthreads();
-
-  const QuadColumn<Tile, GemmParams<typename Reader::Source>> column(params, share, sums);
-  if (split) {
-    column.store_partials();
-    if (!arrives_last(params.arrivals + blockIdx.y * gridDim.x + row_tile, params.segments)) return;
-  }
-  column.write_out();
+  finish_tile<Tile>(params, share, totals, gemm_shared);
 }
 
 template <class Reader, class Tile>
 GemmKernel<typename Reader::Source> gemm_kernel() {
   constexpr int kSharedBytes =
       std::max<int>(Pipeline<Reader, Tile>::kSharedBytes, sizeof(SumTile<Tile>));
-  static_assert(kSharedBytes <= 99 << 10, "sm_86, sm_89 and sm_120 allow a block no more");
+  static_assert(kSharedBytes <= kMaxSharedBytes);
   return {gemm<Reader, Tile>, kSharedBytes};
 }
 

@@ -11,10 +11,11 @@ namespace sluice::kernels::cuda {
 // Kernels move activations in quads: four neighbouring values of a row.
 inline constexpr int kQuad = 4;
 
-// A Matrix without its row count, which kernels read from staged memory.
+// Some columns of a Matrix, without its row count, which kernels read from staged memory.
 struct MatrixRef {
   void* data;
   int cols;
+  int pitch;
   DType type;
   bool aligned;  // every quad is whole, and can be moved by one instruction
 };

@@ -23,7 +23,7 @@ __device__ __forceinline__ Quad operator+(Quad a, const Quad& b) {
 
 template <class T>
 __device__ __forceinline__ T* row_of(const MatrixRef& matrix, int row) {
-  return static_cast<T*>(matrix.data) + static_cast<std::ptrdiff_t>(row) * matrix.cols;
+  return static_cast<T*>(matrix.data) + static_cast<std::ptrdiff_t>(row) * matrix.pitch;
 }
 
 // Values from `end` on are zero.

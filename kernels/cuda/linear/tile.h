@@ -7,6 +7,9 @@ namespace sluice::kernels::cuda {
 // The columns that a GEMM consumes at a time: one 128-byte line of each row.
 inline constexpr int kSliceCols = 64;
 
+// sm_86, sm_89 and sm_120 allow a block no more.
+inline constexpr int kMaxSharedBytes = 99 << 10;
+
 // The part of a product that one block computes. Features take the 16 rows of an mma and the rows
 // of the batch take its 8 columns, so that a few rows waste little.
 struct Tile {

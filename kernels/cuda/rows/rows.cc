@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "kernels/cuda/linear/layout.h"
-#include "kernels/cuda/rows/kernels.h"
 
 namespace sluice::kernels::cuda {
 namespace {
@@ -27,13 +26,18 @@ Needs rows_needs(const Workload& workload) {
   return {.staged_bytes = sizeof(std::int32_t) * row_bucket(workload.rows) + 32};
 }
 
-void record_embed(Step& step, const Embed& op) {
+RowValues stage_ids(Step& step, const Rows& rows, const Embed& op) {
   const WeightShape& shape = op.table->shape;
   const auto ids = op.ids.first(op.out.rows);
   SLUICE_CHECK(!shape.gated && shape.cols == op.out.cols && all_below(ids, shape.rows));
+  return stage_values(step, rows, ids);
+}
+
+void record_embed(Step& step, const Embed& op) {
+  const WeightShape& shape = op.table->shape;
   const Rows rows = step.rows(op.out.rows);
   launch_rows(step, rows.bucket,
-              EmbedParams{.ids = stage_values(step, rows, ids),
+              EmbedParams{.ids = stage_ids(step, rows, op),
                           .table = op.table->data.data<std::uint16_t>(),
                           .out = op.out.row(0),
                           .pitch = WeightLayout{shape}.pitch(),

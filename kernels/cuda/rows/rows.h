@@ -1,13 +1,16 @@
 // The operations that make or move whole rows. Each `op` has at least one.
 #pragma once
 
-#include "kernels/cuda/runtime/step.h"
+#include "kernels/cuda/rows/kernels.h"
 
 namespace sluice::kernels::cuda {
 
 Needs rows_needs(const Workload& workload);
 
-void record_embed(Step& step, const Embed& op);
+// Checks an Embed from a table of any format, and stages its ids.
+RowValues stage_ids(Step& step, const Rows& rows, const Embed& op);
+
+void record_embed(Step& step, const Embed& op);  // the table has 16 bits
 void record_gather(Step& step, const Gather& op);
 void record_rotations(Step& step, const Rotations& op);
 

@@ -23,10 +23,22 @@ Uploader::Uploader(int threads) : pool_(threads), stream_(make_stream()) {
 Uploader::~Uploader() { check_release(cudaStreamSynchronize(stream_.get())); }
 
 Buffer Uploader::upload(std::size_t bytes, std::size_t granule, Fill fill) {
+  Buffer buffer = allocate_on_device(bytes);
+  send({buffer.data(), bytes}, granule, fill);
+  return buffer;
+}
+
+Buffer Uploader::upload(std::span<const std::byte> bytes) {
+  Buffer buffer = allocate_on_device(bytes.size());
+  send(buffer.data(), bytes);
+  return buffer;
+}
+
+void Uploader::send(std::span<std::byte> to, std::size_t granule, Fill fill) {
+  const std::size_t bytes = to.size();
   SLUICE_CHECK(granule > 0 && bytes % granule == 0);
   const std::size_t piece = round_up(kPieceBytes, granule);
   const std::size_t most = std::max<std::size_t>(kCopyBytes / piece, 1) * piece;
-  Buffer buffer = allocate_on_device(bytes);
   for (std::size_t offset = 0; offset < bytes; offset += most) {
     const std::size_t count = std::min(most, bytes - offset);
     const Slot& slot = next_slot(count);
@@ -34,16 +46,15 @@ Buffer Uploader::upload(std::size_t bytes, std::size_t granule, Fill fill) {
       const std::size_t start = index * piece;
       fill(offset + start, {slot.pinned.data() + start, std::min(piece, count - start)});
     });
-    check(cudaMemcpyAsync(buffer.data() + offset, slot.pinned.data(), count, cudaMemcpyHostToDevice,
+    check(cudaMemcpyAsync(to.data() + offset, slot.pinned.data(), count, cudaMemcpyHostToDevice,
                           stream_.get()),
           "upload weights");
     check(cudaEventRecord(slot.sent.get(), stream_.get()), "record an event");
   }
-  return buffer;
 }
 
-Buffer Uploader::upload(std::span<const std::byte> bytes) {
-  return upload(bytes.size(), 1, [&](std::size_t offset, std::span<std::byte> out) {
+void Uploader::send(std::byte* to, std::span<const std::byte> bytes) {
+  send({to, bytes.size()}, 1, [&](std::size_t offset, std::span<std::byte> out) {
     std::ranges::copy(bytes.subspan(offset, out.size()), out.begin());
   });
 }

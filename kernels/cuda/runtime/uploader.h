@@ -25,6 +25,10 @@ class Uploader {
   Buffer upload(std::size_t bytes, std::size_t granule, Fill fill);
   Buffer upload(std::span<const std::byte> bytes);
 
+  // The same, into device memory that is already there.
+  void send(std::span<std::byte> to, std::size_t granule, Fill fill);
+  void send(std::byte* to, std::span<const std::byte> bytes);
+
   // Waits for all copies.
   void wait();
 

@@ -1,0 +1,154 @@
+// The GEMM for quantized weights, for any tile and Method. Its summation tree, and all that follows
+// the sums, are those of the 16-bit one. A segment's sums are multiplied by the factors of their
+// feature and row, and the last segment then gains the outliers.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+
+#include "kernels/cuda/quantized/planes.cuh"
+#include "kernels/cuda/quantized/ring.cuh"
+
+namespace sluice::kernels::cuda {
+
+// What differs between methods. Each warp has one.
+template <class Product, class Tile>
+concept SliceProduct = requires(Product product, Stage stage, typename Tile::Sums sums) {
+  // The pointer is to the table of the warp's panel.
+  requires std::constructible_from<Product, const QuantizedGemmParams&, const std::byte*>;
+  { Product::kOperandBits } -> std::convertible_to<int>;
+  // Adds a slice's products to `sums`, or keeps them back.
+  product.multiply(stage, sums);
+  // Completes the sums of a segment, whose last slice is still in `stage`.
+  product.close(stage, sums);
+};
+
+// Calls visit(strip, row fragment, element). Element k is of the lane's feature 2 * strip + k / 2,
+// as a Quad counts them, and of the fragment's row lane % 4 * 2 + k % 2.
+template <class Tile, class Visit>
+__device__ __forceinline__ void for_each_sum(const Visit& visit) {
+#pragma unroll
+  for (int i = 0; i < kPanelStrips; ++i) {
+#pragma unroll
+    for (int j = 0; j < Tile::kRowFragments; ++j) {
+#pragma unroll
+      for (int k = 0; k < 4; ++k) visit(i, j, k);
+    }
+  }
+}
+
+template <class Tile>
+__device__ __forceinline__ void apply_factors(const Quad& of_features, const float* of_rows,
+                                              const Share& share, typename Tile::Sums& sums) {
+  for_each_sum<Tile>([&](int i, int j, int k) { sums[i][j][k] *= of_features.at[2 * i + k / 2]; });
+  if (of_rows == nullptr) return;
+  const int first = share.first_row + Tile::warp_row() + lane_index() % 4 * 2;
+  for_each_sum<Tile>([&](int i, int j, int k) {
+    sums[i][j][k] *= __ldg(of_rows + min(first + 8 * j + k % 2, share.rows - 1));
+  });
+}
+
+// The outliers are too few for a pipeline of their own. They wait in L2 instead.
+__device__ __forceinline__ void prefetch_outliers(const PanelLayout& layout,
+                                                  const std::byte* table) {
+#pragma unroll 1
+  for (int at = layout.outliers_at + kLineBytes * lane_index(); at < layout.table_bytes;
+       at += kLineBytes * kWarpSize) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(table + at)));
+  }
+}
+
+template <class Tile>
+__device__ __forceinline__ void add_outliers(const QuantizedGemmParams& params,
+                                             const std::byte* table, const Share& share,
+                                             typename Tile::Sums& sums) {
+  const PanelLayout& layout = params.weight.layout;
+  const int steps = layout.outlier_steps();
+  const int first = share.first_row + Tile::warp_row() + lane_index() / 4;
+  const auto* weights = reinterpret_cast<const uint4*>(table + layout.outliers_at) + lane_index();
+  const auto* inputs = reinterpret_cast<const uint2*>(params.in.outliers) + lane_index() % 4;
+#pragma unroll 1
+  for (int step = 0; step < steps; ++step) {
+    Fragment a[kPanelStrips];
+    uint2 b[Tile::kRowFragments];
+#pragma unroll
+    for (int i = 0; i < kPanelStrips; ++i) {
+      const uint4 words = __ldg(weights + (step * kPanelStrips + i) * kWarpSize);
+      a[i] = {{words.x, words.y, words.z, words.w}};
+    }
+#pragma unroll
+    for (int j = 0; j < Tile::kRowFragments; ++j) {
+      b[j] = __ldg(inputs + (min(first + 8 * j, share.rows - 1) * steps + step) * 4);
+    }
+    const auto multiply = [&]<DType kType>() {
+      for_each_sum<Tile>([&](int i, int j, int k) {
+        if (k == 0) mma<kType>(sums[i][j], a[i].words, b[j].x, b[j].y);
+      });
+    };
+    if (params.weight.type == DType::kBF16) {
+      multiply.template operator()<DType::kBF16>();
+    } else {
+      multiply.template operator()<DType::kF16>();
+    }
+  }
+}
+
+template <class Product, class Tile>
+  requires SliceProduct<Product, Tile>
+__device__ __forceinline__ void sum_panels(const QuantizedGemmParams& params, const Share& share,
+                                           std::byte* shared, typename Tile::Sums& totals) {
+  const PanelLayout& layout = params.weight.layout;
+  const auto start_of = [&](unsigned segment) -> int {
+    return segment * layout.slices / static_cast<unsigned>(params.segments);
+  };
+  // A warp beyond the last panel repeats it, and its sums are dropped.
+  const int panel =
+      min(share.first_feature / kPanelFeatures + Tile::warp_panel(), layout.panels - 1);
+  const std::byte* table = params.weight.table(panel);
+  int slice = start_of(share.first_segment);
+  Ring<Product::kOperandBits, Tile> ring(params, share, panel, slice, start_of(share.end_segment),
+                                         shared);
+  if (share.end_segment == params.segments) prefetch_outliers(layout, table);
+  Product product(params, table);
+  const Quad factors = load_factors(layout, table, lane_index() / 4);
+
+#pragma unroll 1
+  for (int segment = share.first_segment; segment < share.end_segment; ++segment) {
+    typename Tile::Sums sums = {};
+    const int end = start_of(segment + 1);
+#pragma unroll 1
+    for (; slice < end; ++slice) {
+      ring.advance();
+      product.multiply(ring.stage(), sums);
+    }
+    product.close(ring.stage(), sums);
+    apply_factors<Tile>(factors, params.in.factors, share, sums);
+    if (segment + 1 == params.segments) add_outliers<Tile>(params, table, share, sums);
+    for_each_sum<Tile>([&](int i, int j, int k) { totals[i][j][k] += sums[i][j][k]; });
+  }
+  __syncthreads();  // frees shared memory: no copy is under way
+}
+
+template <class Product, class Tile>
+__global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksPerSm)
+    quantized_gemm(const QuantizedGemmParams params) {
+  extern __shared__ __align__(kLineBytes) std::byte gemm_shared[];
+
+  const Share share = share_of<Tile>(params);
+  if (share.first_row >= share.rows) return;
+  typename Tile::Sums totals = {};
+  sum_panels<Product, Tile>(params, share, gemm_shared, totals);
+  finish_tile<Tile>(params, share, totals, gemm_shared);
+}
+
+// The kernel for `tile`, which is one of the template's.
+template <template <class, class> class Product, class Kind, int kTile, int... kOthers>
+QuantizedGemm gemm_for_tile(int tile) {
+  if constexpr (sizeof...(kOthers) > 0) {
+    if (tile != kTile) return gemm_for_tile<Product, Kind, kOthers...>(tile);
+  }
+  using Tile = PanelGeometry<kTile>;
+  return {quantized_gemm<Product<Kind, Tile>, Tile>, sizeof(SumTile<Tile>)};
+}
+
+}  // namespace sluice::kernels::cuda

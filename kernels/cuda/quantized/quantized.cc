@@ -1,0 +1,209 @@
+#include "kernels/cuda/quantized/quantized.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "kernels/cuda/linear/layout.h"
+#include "kernels/cuda/linear/linear.h"
+#include "kernels/cuda/quantized/dispatch.h"
+#include "kernels/cuda/quantized/kernels.h"
+#include "kernels/cuda/quantized/pack.h"
+#include "kernels/cuda/quantized/tile.h"
+#include "kernels/cuda/rows/rows.h"
+#include "kernels/cuda/runtime/memory.h"
+
+namespace sluice::kernels::cuda {
+namespace {
+
+QuantizedWeight view_of(const Weight& weight, const MethodChoice& choice) {
+  return {panel_layout(weight.shape, choice), weight.data.data(), weight.shape.type};
+}
+
+QuantizedGemm gemm_for(const WeightShape& shape, Method method, int tile) {
+  switch (method) {
+    case Method::kDecoded: return decoded_gemm(shape.type, shape.quantization->code, tile);
+    case Method::kInt8: return int8_gemm(tile);
+    case Method::kInt4: return int4_gemm(tile);
+    case Method::kFp8: return fp8_gemm(tile);
+    default: return block_scaled_gemm(method, tile);
+  }
+}
+
+// The launches of one Linear.
+class QuantizedRecording {
+ public:
+  explicit QuantizedRecording(Recording& linear)
+      : linear_(linear),
+        op_(linear.op()),
+        shape_(op_.weight->shape),
+        format_(*shape_.quantization),
+        choice_(choose_method(shape_, linear.step().traits().architecture)),
+        weight_(view_of(*op_.weight, choice_)) {}
+
+  void record() {
+    GemmProblem problem = linear_.problem();
+    if (plan_quantized(problem, choice_).library && use_library()) return;
+    problem.library_allowed = false;
+    use_own_kernel(plan_quantized(problem, choice_));
+  }
+
+ private:
+  void use_own_kernel(const GemmPlan& plan) {
+    const Tile& tile = kPanelTiles[plan.tile];
+    const auto [kernel, least_shared_bytes] = gemm_for(shape_, choice_.method, plan.tile);
+    const int shared_bytes = std::max(least_shared_bytes, ring_bytes(tile, weight_.layout));
+    const Operand in = operand();
+    linear_.step().launch(kernel, {grid_of(plan), tile.threads(), shared_bytes},
+                          {.weight = weight_,
+                           .in = in,
+                           .period_of = Divider::by(choice_.period),
+                           .rows = linear_.rows().count,
+                           .features = WeightLayout{shape_}.features(),
+                           .segments = plan.segments,
+                           .partials = linear_.partials(plan),
+                           .arrivals = linear_.step().counters(),
+                           .epilogue = linear_.epilogue()});
+  }
+
+  // Both operands have their columns in fragment order, which changes no product. The sums of bare
+  // codes can be too large for f16.
+  bool use_library() {
+    const int cols = weight_.layout.slices * kSliceCols;
+    const CublasLt::Shape shape{
+        .type = shape_.type,
+        .out_type = op_.out.type == DType::kBF16 ? DType::kBF16 : DType::kF32,
+        .rows = linear_.rows().bucket,
+        .features = WeightLayout{shape_}.features(),
+        .cols = cols,
+        .weight_pitch = cols,
+        .is_e4m3 = true};
+    Operand in{};
+    const auto prepare = [&]() -> const void* {
+      in = operand();
+      return in.codes;
+    };
+    const auto rescale = [&](const FinishParams& finish, int rows) {
+      const dim3 blocks(ceil_div(rows, kRescaleRows),
+                        ceil_div(finish.features, kFinishThreads * kQuad));
+      linear_.step().launch(rescale_kernel(), {blocks, kFinishThreads},
+                            {finish, rows, weight_, in.factors});
+    };
+    return linear_.use_library(shape, prepare, rescale);
+  }
+
+  Operand operand() {
+    const Weight& weight = *op_.weight;
+    const bool transformed = weight.input_order.size() > 0 || weight.input_scales.size() > 0 ||
+                             weight.input_signs.size() > 0 || format_.rotation > 0;
+    if (!transformed && !format_.activations && format_.outliers == 0) {
+      const Matrix plain = linear_.narrow_input(/*whole_bucket=*/false);
+      return {.codes = static_cast<std::byte*>(plain.data),
+              .pitch = static_cast<int>(plain.row_bytes())};
+    }
+    const Operand out = place_operand();
+    prepare(out);
+    return out;
+  }
+
+  Operand place_operand() const {
+    const PanelLayout& layout = weight_.layout;
+    std::span<std::byte> room = linear_.operand_memory();
+    const int rows = round_up(linear_.rows().bucket, kOperandRowMultiple);
+    const auto take = [&](std::size_t row_bytes) {
+      SLUICE_CHECK(rows * row_bytes <= room.size());
+      std::byte* start = std::exchange(room, room.subspan(rows * row_bytes)).data();
+      return row_bytes == 0 ? nullptr : start;
+    };
+    const int pitch = layout.slices * input_line_bytes(layout.operand_bits);
+    return {.codes = take(pitch),
+            .pitch = pitch,
+            .scales = take(layout.operand_bits < 16 ? layout.slices * kInputScaleBytes : 0),
+            .scale_rows = rows,
+            .factors = reinterpret_cast<float*>(take(format_.activations ? sizeof(float) : 0)),
+            .outliers =
+                reinterpret_cast<std::uint16_t*>(take(2 * kOutlierStep * layout.outlier_steps()))};
+  }
+
+  // A row too wide for shared memory goes to the workspace, which the product does not yet need.
+  void prepare(const Operand& out) {
+    const Weight& weight = *op_.weight;
+    const int coded = weight_.layout.coded;
+    const int row_bytes = prepare_floats(coded) * static_cast<int>(sizeof(float));
+    const bool overflows = row_bytes >= kMaxSharedBytes - kPrepareStaticBytes;
+    const int bucket = linear_.rows().bucket;
+    const int blocks = overflows ? std::min<int>(bucket, kWorkspaceBytes / row_bytes) : bucket;
+    const int threads = std::min(prepare_width(ceil_div(coded, 2)) / kQuad, kMaxPrepareThreads);
+    const ActivationFormat rounding = format_.activations.value_or(ActivationFormat{});
+    linear_.step().launch(
+        prepare_kernel(), {dim3(blocks), threads, overflows ? 0 : row_bytes},
+        {.in = linear_.input(),
+         .rows = linear_.rows().count,
+         .norm = op_.norm.value_or(Norm{}),
+         .order = weight.input_order.data<std::int32_t>(),
+         .scales = weight.input_scales.data<float>(),
+         .signs = weight.input_signs.data<float>(),
+         .rotation = format_.rotation,
+         .rotation_gain = 1 / std::sqrt(static_cast<float>(std::max(format_.rotation, 1))),
+         .format = rounding,
+         .group_of = Divider::by(rounding.group),
+         .coded = coded,
+         .outliers = format_.outliers,
+         .method = choice_.method,
+         .narrow = shape_.type,
+         .out = out,
+         .overflow = overflows ? reinterpret_cast<float*>(linear_.workspace()) : nullptr});
+  }
+
+  Recording& linear_;
+  const Linear& op_;
+  const WeightShape& shape_;
+  const Quantization& format_;
+  MethodChoice choice_;
+  QuantizedWeight weight_;
+};
+
+}  // namespace
+
+// Codes stream to the device as they are packed. The tables wait on the host, and follow them.
+Weight load_quantized(const WeightSource& source, int architecture, Uploader& uploader) {
+  const WeightShape& shape = source.shape;
+  check_size(shape, kTileFeatures, kMaxQuantizedCols);
+  shape.quantization->validate(shape.cols);
+  const PanelLayout layout = panel_layout(shape, choose_method(shape, architecture));
+  const std::size_t table_bytes = layout.table_bytes;
+  std::vector<std::byte> tables(layout.panels * table_bytes);
+  const auto fill = [&](std::size_t offset, std::span<std::byte> out) {
+    for (std::size_t at = 0; at < out.size(); at += layout.panel_bytes()) {
+      const int panel = static_cast<int>((offset + at) / layout.panel_bytes());
+      pack_panel(source, layout, panel, out.subspan(at, layout.panel_bytes()),
+                 std::span(tables).subspan(panel * table_bytes, table_bytes));
+    }
+  };
+
+  Weight weight{shape, allocate_on_device(layout.bytes())};
+  uploader.send({weight.data.data(), layout.code_bytes()}, layout.panel_bytes(), fill);
+  uploader.send(weight.data.data() + layout.code_bytes(), tables);
+  weight.bias = load_bias(source, uploader);
+  const auto upload = [&](auto entries) {
+    return entries.empty() ? Buffer{} : uploader.upload(std::as_bytes(entries));
+  };
+  weight.input_order = upload(source.inputs.order);
+  weight.input_scales = upload(source.inputs.scales);
+  weight.input_signs = upload(source.inputs.signs);
+  return weight;
+}
+
+void record_quantized(Recording linear) { QuantizedRecording(linear).record(); }
+
+void record_quantized(Step& step, const Embed& op) {
+  const MethodChoice choice = choose_method(op.table->shape, step.traits().architecture);
+  const Rows rows = step.rows(op.out.rows);
+  step.launch(
+      quantized_embed_kernel(), {dim3(rows.bucket), kEmbedThreads},
+      {stage_ids(step, rows, op), view_of(*op.table, choice), op.out.row(0), op.accumulate});
+}
+
+}  // namespace sluice::kernels::cuda
