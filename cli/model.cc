@@ -1,10 +1,10 @@
 #include "cli/model.h"
 
-#include <algorithm>
 #include <future>
 
 #include "base/error.h"
 #include "base/file.h"
+#include "engine/quantize/choice.h"
 
 namespace sluice::cli {
 namespace {
@@ -13,20 +13,6 @@ Setter length_or_auto(std::optional<int>& target) {
   return [&target](std::string_view value) {
     if (value != "auto" && value != "-1") target = parse_integer(value, 2, kMaxInt);
   };
-}
-
-server::TextModel load_text(const ModelOptions& options, const std::filesystem::path& model_dir,
-                            const std::filesystem::path& tokenizer_dir) {
-  const bool with_defaults = options.generation_config != "vllm";
-  server::TextModel text = server::load_text_model({.model_dir = tokenizer_dir,
-                                                    .chat_template = options.chat_template,
-                                                    .model_sampling_defaults = with_defaults});
-  if (tokenizer_dir != model_dir) {
-    const server::GenerationConfig own = server::load_generation_config(model_dir, with_defaults);
-    text.generation.defaults = own.defaults;
-    std::ranges::copy(own.eos_tokens, std::back_inserter(text.generation.eos_tokens));
-  }
-  return text;
 }
 
 // --generation-config FOLDER replaces the sampling defaults; the end tokens stay the model's.
@@ -45,9 +31,11 @@ std::optional<server::SamplingDefaults> replacement_defaults(const std::string& 
 
 Flags model_flags(ModelOptions& options) {
   using engine::DeviceChoice;
+  using kernels::KvType;
   auto& engine = options.engine;
   return {
-      {"model", "MODEL", "A Hugging Face id, or a folder", text(options.model)},
+      {"model", "MODEL", "A Hugging Face id, a folder, a GGUF file, or ID:Q4_K_M",
+       text(options.model)},
       {"revision", "NAME", "A branch, tag or commit of the model", text(options.hub.revision)},
       {"download-dir", "DIR", "The hub cache (default: Hugging Face's own)",
        text(options.hub.download_dir)},
@@ -57,8 +45,16 @@ Flags model_flags(ModelOptions& options) {
        text(options.chat_template)},
       {"generation-config", "auto|vllm|DIR", "Sampling defaults: the model's, none, or a folder's",
        text(options.generation_config)},
-      {"load-format", "FORMAT", "auto, safetensors, or dummy for random weights",
-       one_of(engine.dummy_weights, {{"auto", false}, {"safetensors", false}, {"dummy", true}})},
+      {"load-format", "FORMAT", "auto, safetensors, gguf, or dummy for random weights",
+       one_of(engine.dummy_weights,
+              {{"auto", false}, {"safetensors", false}, {"gguf", false}, {"dummy", true}})},
+      {"quantization", "NAME", "Round the weights to w4a16, fp6, nvfp4... (default: as stored)",
+       [&engine](std::string_view value) {
+         engine::check_quantization(value);
+         engine.quantization = value;
+       }},
+      {"int8-activations", "", "On a CPU, multiply quantized weights by int8 inputs (default: on)",
+       toggle(engine.int8_activations)},
       {"device", "auto|cpu|cuda", "Where the model runs",
        one_of(engine.device, {{"auto", DeviceChoice::kAuto},
                               {"cpu", DeviceChoice::kCpu},
@@ -71,6 +67,9 @@ Flags model_flags(ModelOptions& options) {
        integer(engine.max_num_batched_tokens, 1, 1 << 20)},
       {"kv-cache-memory-bytes", "SIZE", "The KV cache's size, such as 4G (default: fitted)",
        integer(engine.kv_cache_memory_bytes, 1, kMaxInt64)},
+      {"kv-cache-dtype", "auto|fp8", "Keys and values in 16 bits, or in E4M3 for twice the tokens",
+       one_of(engine.kv_cache_type,
+              {{"auto", KvType::kNarrow}, {"fp8", KvType::kE4M3}, {"fp8_e4m3", KvType::kE4M3}})},
       {"gpu-memory-utilization", "X", "The share of a GPU's memory to use (default: 0.92)",
        real(engine.gpu_memory_utilization, 0, 1)},
       {"enforce-eager", "", "Launch kernels one by one, never as CUDA graphs",
@@ -88,23 +87,32 @@ Flag log_level_flag(log::Level& level) {
                          {"error", log::Level::kError}})};
 }
 
-LoadedModel load_model(const ModelOptions& options) {
+ModelPaths resolve_paths(const ModelOptions& options) {
   if (options.model.empty()) {
     throw Error("no model was given; name a Hugging Face id or a folder right after the command");
   }
-  const auto defaults = replacement_defaults(options.generation_config);
   engine::hub::ResolveOptions hub = options.hub;
   hub.want_weights = !options.engine.dummy_weights;
-  engine::EngineOptions engine = options.engine;
-  engine.model_dir = engine::hub::resolve_model(options.model, hub);
-  const std::filesystem::path tokenizer_dir =
-      options.tokenizer.empty()
-          ? engine.model_dir
-          : engine::hub::resolve_model(options.tokenizer,
-                                       {.download_dir = hub.download_dir, .want_weights = false});
+  ModelPaths paths{engine::hub::resolve_model(options.model, hub)};
+  if (!options.tokenizer.empty()) {
+    paths.tokenizer = engine::hub::resolve_model(
+        options.tokenizer, {.download_dir = hub.download_dir, .want_weights = false});
+  }
+  return paths;
+}
 
-  auto text = std::async(std::launch::async,
-                         [&] { return load_text(options, engine.model_dir, tokenizer_dir); });
+LoadedModel load_model(const ModelOptions& options) {
+  const auto defaults = replacement_defaults(options.generation_config);
+  const ModelPaths paths = resolve_paths(options);
+  engine::EngineOptions engine = options.engine;
+  engine.model_dir = paths.model;
+  const server::TextModelOptions text_options{
+      .model_dir = paths.model,
+      .tokenizer = paths.tokenizer,
+      .chat_template = options.chat_template,
+      .model_sampling_defaults = options.generation_config != "vllm"};
+
+  auto text = std::async(std::launch::async, server::load_text_model, text_options);
   LoadedModel loaded{.executor = engine::load(engine), .text = text.get()};
   if (defaults) loaded.text.generation.defaults = *defaults;
   return loaded;

@@ -1,7 +1,9 @@
-// What `serve` and `chat` share: the flags that say which model to load and how, and the loading.
+// What commands share: the flags that say which model to load and how, and the loading.
 #pragma once
 
+#include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "base/log.h"
@@ -13,12 +15,17 @@
 namespace sluice::cli {
 
 struct ModelOptions {
-  std::string model;      // a Hugging Face id or a folder
+  std::string model;      // a Hugging Face id, a folder or a GGUF file
   std::string tokenizer;  // the same; empty for the model's own
   std::string chat_template;
   std::string generation_config = "auto";  // or "vllm", or a folder
   engine::hub::ResolveOptions hub;
   engine::EngineOptions engine{.device = engine::DeviceChoice::kAuto};  // but for model_dir
+};
+
+struct ModelPaths {
+  std::filesystem::path model;
+  std::optional<std::filesystem::path> tokenizer;  // if it is not the model's own
 };
 
 struct LoadedModel {
@@ -29,7 +36,10 @@ struct LoadedModel {
 Flags model_flags(ModelOptions& options);
 Flag log_level_flag(log::Level& level);
 
-// Downloads what is missing, then loads the weights and the tokenizer at once. Throws Error.
+// Downloads what is missing. Throws Error.
+ModelPaths resolve_paths(const ModelOptions& options);
+
+// The same, and then loads the weights and the tokenizer at once.
 LoadedModel load_model(const ModelOptions& options);
 
 }  // namespace sluice::cli

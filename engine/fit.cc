@@ -29,7 +29,8 @@ int default_token_budget(const Decoder& model, const kernels::Device& device) {
   double per_token = 0;
   for (const DecoderLayer& layer : model.layers) {
     for (const kernels::Weight* weight : layer.weights()) {
-      per_token += static_cast<double>(weight->shape.rows) * weight->shape.cols;
+      const kernels::WeightShape& shape = weight->shape;
+      per_token += static_cast<double>(shape.rows) * shape.cols / device.kernel_for(shape).speedup;
     }
   }
   const double tokens = kStepSeconds * device.multiply_adds_per_second() / per_token;
@@ -106,9 +107,10 @@ scheduler::Capacity fit_capacity(const EngineOptions& options, const Decoder& mo
   }
 
   const std::int64_t blocks = std::min<std::int64_t>(pool / block_bytes, kMostBlocks);
-  log::info("KV cache: {} for {} tokens; context {}, up to {} sequences and {} tokens a step",
-            format_bytes(blocks * block_bytes), units.tokens_in(blocks * block_bytes), length,
-            sequences, budget);
+  log::info("KV cache: {}{} for {} tokens; context {}, up to {} sequences and {} tokens a step",
+            format_bytes(blocks * block_bytes),
+            model.kv_type == kernels::KvType::kNarrow ? "" : " of fp8",
+            units.tokens_in(blocks * block_bytes), length, sequences, budget);
   return {.vocab_size = model.vocab_size(),
           .max_model_len = length,
           .max_sequences = sequences,

@@ -154,7 +154,12 @@ Matrix Forward::attend(const Batch& batch, int layer, Matrix hidden) {
                         .scale = block.scale,
                         .out = attended_.view(hidden.rows, model_.heads.query_width())};
   if (block.rope) op.rotations = rotations_[*block.rope].view(hidden.rows, model_.heads.size);
-  device_.run(Linear{.in = hidden, .norm = block.norm.view(), .weight = &block.qkv, .out = op.qkv});
+  Linear project{.in = hidden, .norm = block.norm.view(), .out = op.qkv};
+  for (const kernels::Weight& weight : block.qkv) {
+    project.weight = &weight;
+    device_.run(project);
+    project.first_output += weight.shape.outputs();
+  }
   device_.run(op);
   return op.out;
 }

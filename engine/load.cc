@@ -2,42 +2,96 @@
 
 #include <chrono>
 
+#include "base/error.h"
 #include "base/log.h"
 #include "base/machine.h"
+#include "engine/checkpoint/source.h"
 #include "engine/executor.h"
 #include "engine/fit.h"
 #include "engine/models/families.h"
+#include "engine/quantize/choice.h"
 #include "engine/quick_check.h"
 
 namespace sluice::engine {
+namespace {
+
+std::optional<Scheme> scheme_for(const EngineOptions& options, const Checkpoint& checkpoint) {
+  try {
+    return scheme_to_apply(options.quantization, checkpoint.method());
+  } catch (const Error& error) {
+    throw Error("--quantization {}", error.what());
+  }
+}
+
+void log_quantization(const WeightLoader& loader) {
+  const WeightReport& report = loader.report();
+  log::info("the weights are {} packed and {} resident", format_bytes(report.packed_bytes()),
+            format_bytes(report.resident_bytes()));
+  for (const std::string& line : report.kernel_lines()) log::info("{}", line);
+  if (loader.gave_activations()) {
+    log::info("weight-only layers round their inputs for speed; --no-int8-activations stops that");
+  }
+}
+
+LoadedModel load_onto(std::unique_ptr<kernels::Device> device, const EngineOptions& options) {
+  const auto start = std::chrono::steady_clock::now();
+  const ModelSource source = open_model_source(options.model_dir);
+  const Config config = read_config(source);
+  const Family& family = find_family(config);
+  const std::unique_ptr<Checkpoint> checkpoint =
+      options.dummy_weights ? make_dummy_checkpoint(config) : open_checkpoint(source, config);
+
+  const std::optional<Scheme> scheme = scheme_for(options, *checkpoint);
+  if (options.dummy_weights && !scheme && config.has("quantization_config")) {
+    config.reject("quantization_config",
+                  "does not apply to random weights; name their format with --quantization");
+  }
+  WeightLoader loader(
+      *checkpoint, *device, scheme,
+      options.int8_activations ? device->profile().preferred_activations : std::nullopt);
+  Decoder model = family.load(config, loader);
+  checkpoint->check_nothing_left();
+  model.kv_type = options.kv_cache_type;
+
+  const WeightReport& report = loader.report();
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  log::info("loaded {} of {}{} {} weights on {} in {:.2f} s", format_bytes(report.packed_bytes()),
+            options.dummy_weights ? "random " : "",
+            report.quantized() ? "quantized" : name_of(model.embedding.shape.type),
+            family.model_type, device->description(), elapsed.count());
+  if (report.quantized()) log_quantization(loader);
+
+  quick_check(*device, model);
+  return {std::move(device), std::move(model), report.resident_bytes()};
+}
+
+// Calls load(device). Why a GPU was passed over is logged last, so that an error stays one line.
+template <class Load>
+auto on_chosen_device(const EngineOptions& options, const Load& load) {
+  auto [device, why_no_gpu] = open_device(options.device, options.threads, !options.enforce_eager);
+  auto loaded = load(std::move(device));
+  if (why_no_gpu) log::info("running on the CPU, because {}", *why_no_gpu);
+  return loaded;
+}
+
+}  // namespace
+
+LoadedModel load_model(const EngineOptions& options) {
+  return on_chosen_device(options,
+                          [&](auto device) { return load_onto(std::move(device), options); });
+}
 
 std::unique_ptr<scheduler::Executor> load(const EngineOptions& options) {
-  auto [device, why_no_gpu] = open_device(options.device, options.threads, !options.enforce_eager);
-  std::unique_ptr<scheduler::Executor> executor = load(options, std::move(device));
-  if (why_no_gpu) log::info("running on the CPU, because {}", *why_no_gpu);
-  return executor;
+  return on_chosen_device(options, [&](auto device) { return load(options, std::move(device)); });
 }
 
 std::unique_ptr<scheduler::Executor> load(const EngineOptions& options,
                                           std::unique_ptr<kernels::Device> device) {
-  const auto start = std::chrono::steady_clock::now();
-  const Config config = Config::read(options.model_dir / "config.json");
-  const Family& family = find_family(config);
-  const std::unique_ptr<Checkpoint> checkpoint =
-      options.dummy_weights ? make_dummy_checkpoint(config) : open_safetensors(options.model_dir);
-
   const MemoryShare share(options, *device);
-  WeightLoader loader(*checkpoint, *device);
-  Decoder model = family.load(config, loader);
-  checkpoint->check_nothing_left();
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  log::info("loaded {} of {}{} {} weights on {} in {:.2f} s", format_bytes(loader.bytes_loaded()),
-            options.dummy_weights ? "random " : "", name_of(model.embedding.shape.type),
-            family.model_type, device->description(), elapsed.count());
-
-  quick_check(*device, model);
-  scheduler::Capacity capacity = fit_capacity(options, model, *device, share);
-  return std::make_unique<ModelExecutor>(std::move(device), std::move(model), std::move(capacity));
+  LoadedModel loaded = load_onto(std::move(device), options);
+  scheduler::Capacity capacity = fit_capacity(options, loaded.model, *loaded.device, share);
+  return std::make_unique<ModelExecutor>(std::move(loaded.device), std::move(loaded.model),
+                                         std::move(capacity));
 }
 
 }  // namespace sluice::engine

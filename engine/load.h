@@ -1,4 +1,4 @@
-// The engine's one entry point: a model folder in, an executor out.
+// The engine's one entry point: a model in, an executor out.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +8,7 @@
 #include <string>
 
 #include "engine/devices.h"
+#include "engine/models/decoder.h"
 #include "kernels/device.h"
 #include "scheduler/executor.h"
 
@@ -15,8 +16,8 @@ namespace sluice::engine {
 
 // Whatever is left empty is fitted to the model and the machine.
 struct EngineOptions {
-  std::filesystem::path model_dir;
-  bool dummy_weights = false;  // random weights from config.json alone
+  std::filesystem::path model_dir;  // or a GGUF file
+  bool dummy_weights = false;       // random weights from config.json alone
   DeviceChoice device = DeviceChoice::kCpu;
   std::optional<int> threads;
   std::optional<int> max_model_len;
@@ -30,6 +31,15 @@ struct EngineOptions {
   std::string quantization;      // a scheme to round the weights to, or the checkpoint's method
   bool int8_activations = true;  // for weight-only formats, on a device that prefers them
 };
+
+struct LoadedModel {
+  std::unique_ptr<kernels::Device> device;
+  Decoder model;
+  std::int64_t weight_bytes = 0;  // resident
+};
+
+// Only the weights, for a caller that runs them itself. Throws as load() does.
+LoadedModel load_model(const EngineOptions& options);
 
 // Loads the model and logs the memory plan. Throws Error, naming the file or flag at fault.
 std::unique_ptr<scheduler::Executor> load(const EngineOptions& options);

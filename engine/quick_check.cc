@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <set>
+#include <tuple>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -32,35 +34,68 @@ WeightShape affordable(WeightShape shape, const Device& device) {
   shape.rows = std::min(shape.rows, kMostRows);
   const double multiply_adds = static_cast<double>(shape.rows) * shape.cols * kRowCounts.back();
   if (multiply_adds > kSeconds * device.multiply_adds_per_second()) {
+    const kernels::Quantization format = shape.quantization.value_or(kernels::Quantization{});
+    const int coded = std::min(format.coded(shape.cols), 600);
     shape.rows = std::min(shape.rows, 70);
-    shape.cols = std::min(shape.cols, 600);
+    shape.cols = round_up(coded, std::max(1, format.rotation)) + format.outliers;
+  }
+  return shape;
+}
+
+// A calibrated scale suits the layer's own inputs, and would round the harness's all to one code.
+WeightShape recalibrated(WeightShape shape) {
+  constexpr float kLargestInput = 3;
+  if (!shape.quantization || !shape.quantization->activations) return shape;
+  kernels::ActivationFormat& inputs = *shape.quantization->activations;
+  if (inputs.fixed_scale > 0) {
+    const float largest_scale =
+        inputs.scale == kernels::ScaleType::kF8 ? kernels::kE4M3.largest() : 1;
+    inputs.fixed_scale = kLargestInput / (largest_scale * inputs.code.largest());
   }
   return shape;
 }
 
 harness::LinearCase product_like(const kernels::Weight& weight, const NormWeights* norm,
                                  const Device& device) {
+  const std::size_t transform_bytes =
+      weight.input_order.size() + weight.input_scales.size() + weight.input_signs.size();
   // In a layer, what has no norm before it is added to the residual.
-  return {.shape = affordable(weight.shape, device),
+  return {.shape = recalibrated(affordable(weight.shape, device)),
           .bias = weight.bias.size() > 0,
           .norm = norm != nullptr,
           .centered = norm != nullptr && norm->centered,
           .accumulate = norm == nullptr,
           .narrow_in = true,
           .narrow_out = true,
-          .repeats = true};
+          .repeats = true,
+          .transforms = transform_bytes > 0};
 }
 
-void check_products(Device& device, const Decoder& model) {
-  const auto& [attention, feed_forward] = model.layers.front();
-  harness::LinearCase up = product_like(feed_forward.up, &feed_forward.norm, device);
-  up.activation = feed_forward.activation;
+std::vector<harness::LinearCase> products_of(const Decoder& model, const Device& device) {
+  std::vector<harness::LinearCase> products;
+  const auto add = [&](const kernels::Weight& weight, const NormWeights* norm) -> auto& {
+    return products.emplace_back(product_like(weight, norm, device));
+  };
+  for (const auto& [attention, feed_forward] : model.layers) {
+    for (const kernels::Weight& weight : attention.qkv) {
+      add(weight, &attention.norm).margin = attention.qkv.size() > 1 ? model.heads.size : 0;
+    }
+    add(attention.output, nullptr);
+    add(feed_forward.up, &feed_forward.norm).activation = feed_forward.activation;
+    add(feed_forward.down, nullptr);
+  }
   // A small model's layers reach the large tiles only in large steps. Its head does in these.
-  harness::LinearCase head = product_like(model.head(), &model.final_norm, device);
-  head.narrow_out = false;
-  for (harness::LinearCase problem : {product_like(attention.qkv, &attention.norm, device),
-                                      product_like(attention.output, nullptr, device), up,
-                                      product_like(feed_forward.down, nullptr, device), head}) {
+  add(model.head(), &model.final_norm).narrow_out = false;
+  return products;
+}
+
+// Layers may differ in format, but most are alike.
+void check_products(Device& device, const Decoder& model) {
+  std::set<std::tuple<std::string, bool, kernels::Activation, bool>> checked;
+  for (harness::LinearCase& problem : products_of(model, device)) {
+    const auto [entry, is_new] = checked.emplace(problem.describe(), problem.transforms,
+                                                 problem.activation, problem.narrow_out);
+    if (!is_new) continue;
     for (const int rows : kRowCounts) {
       problem.rows = rows;
       require("linear", device,
@@ -71,11 +106,13 @@ void check_products(Device& device, const Decoder& model) {
 
 void check_attention(Device& device, const Decoder& model) {
   const SelfAttention& layer = model.layers.back().attention;
-  harness::AttentionCase problem{.type = layer.qkv.shape.type,
+  harness::AttentionCase problem{.type = layer.output.shape.type,
                                  .heads = {model.heads.group(), 1, model.heads.size},
                                  .window = layer.window,
                                  .norm = layer.key_norm.view().has_value(),
-                                 .rope = layer.rope.has_value()};
+                                 .rope = layer.rope.has_value(),
+                                 .cache = model.kv_type,
+                                 .scaled = layer.kv_scales.size() > 0};
   problem.lengths = {19, 1};
   require("attention", device, check(device, problem, {.pieces = {}, .inexact = false}));
   // A decode step whose context spans more than one segment.
@@ -85,8 +122,8 @@ void check_attention(Device& device, const Decoder& model) {
 }
 
 void check_the_rest(Device& device, const Decoder& model) {
-  const harness::LookupCase lookup{.rows = 3,
-                                   .shape = {model.embedding.shape.type, 5, model.hidden_size()}};
+  harness::LookupCase lookup{.rows = 3, .shape = model.embedding.shape};
+  lookup.shape.rows = 5;
   require("lookup", device, check(device, lookup, {.pieces = {}, .inexact = false}));
 
   std::vector<harness::ChoiceCase> rows(2, harness::ChoiceCase::random(0, 300));

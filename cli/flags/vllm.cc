@@ -16,7 +16,6 @@ struct MissingFeature {
 constexpr auto kMissingFeatures = std::to_array<MissingFeature>({
     {"there is no authentication or TLS; put a proxy in front",
      " api-key ssl-keyfile ssl-certfile ssl-ca-certs "},
-    {"quantized models cannot be loaded", " quantization "},
     {"weights and cache stay on one device", " cpu-offload-gb swap-space "},
     {"size the cache with --kv-cache-memory-bytes", " num-gpu-blocks-override "},
     {"tool calls and structured output are not implemented",
@@ -52,7 +51,6 @@ Flags fixed_vllm_flags() {
       fixed("pipeline-parallel-size", {"1"}, kOneDevice),
       fixed("data-parallel-size", {"1"}, kOneDevice),
       fixed("dtype", {"auto"}, "the type of the weights follows the checkpoint"),
-      fixed("kv-cache-dtype", {"auto"}, "the cache has one format"),
       fixed("tokenizer-mode", {"auto", "hf"}, "only tokenizer.json is read"),
       // Requests that set no priority are served in order of arrival.
       fixed("scheduling-policy", {"priority", "fcfs"}, "there is one policy"),

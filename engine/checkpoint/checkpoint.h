@@ -50,6 +50,8 @@ class Checkpoint {
   // The same for a linear layer or an embedding. Unless it is quantized, that is `module`.weight.
   virtual bool contains_matrix(const std::string& module) const;
   virtual StoredMatrix take_matrix(const std::string& module, int rows, int cols);
+  // For a module whose `weight` is [cols, rows]. Quantized formats store those like any other.
+  virtual StoredMatrix take_transposed_matrix(const std::string& module, int rows, int cols);
 
   // What an fp8 cache is multiplied by, for a module such as "model.layers.0.self_attn": a positive
   // scale for each of the `heads` of keys, and then of values. Empty if the checkpoint has none.

@@ -1,7 +1,6 @@
 // A decoder-only transformer, as weights on a device. Families differ only in how they fill it in.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -30,7 +29,7 @@ struct Rope {
 
 struct SelfAttention {
   NormWeights norm;
-  kernels::Weight qkv;
+  std::vector<kernels::Weight> qkv;  // one, unless their formats differ
   NormWeights query_norm;
   NormWeights key_norm;
   std::optional<int> rope;  // in Decoder::ropes
@@ -51,8 +50,10 @@ struct DecoderLayer {
   SelfAttention attention;
   FeedForward feed_forward;
 
-  std::array<const kernels::Weight*, 4> weights() const {
-    return {&attention.qkv, &attention.output, &feed_forward.up, &feed_forward.down};
+  std::vector<const kernels::Weight*> weights() const {
+    std::vector all{&attention.output, &feed_forward.up, &feed_forward.down};
+    for (const kernels::Weight& weight : attention.qkv) all.push_back(&weight);
+    return all;
   }
 };
 

@@ -11,9 +11,6 @@ const Family& find_family(const Config& config) {
     for (const Family& known : kFamilies) reason.append(" ").append(known.model_type);
     config.reject("model_type", reason);
   }
-  if (config.has("quantization_config")) {
-    config.reject("quantization_config", "is not supported; use bf16, f16 or f32 weights");
-  }
   if (config.has("architectures")) {
     for (const std::string& name : config.texts("architectures")) {
       if (name.ends_with("ForCausalLM") || name.ends_with("LMHeadModel")) continue;

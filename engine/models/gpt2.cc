@@ -25,24 +25,26 @@ Decoder load_gpt2(const Config& config, WeightLoader& loader) {
 
   // The original checkpoints were saved without the prefix.
   const std::string root = loader.contains("wte") ? "" : "transformer.";
-  const auto conv1d = [&](const std::string& module, int outputs, int inputs) {
-    return loader.linear({{module, outputs}}, inputs, {.bias = true, .transposed = true});
+  const auto conv1d = [&](const WeightLoader::Part& part, int inputs, const NormWeights* norm) {
+    return loader.linear({part}, inputs, {.norm = norm, .bias = true, .transposed = true});
   };
   for (int index = 0; index < config.size("n_layer"); ++index) {
     const std::string layer = fmt::format("{}h.{}.", root, index);
-    SelfAttention attention{.norm = loader.layer_norm(layer + "ln_1", hidden, epsilon),
-                            .qkv = conv1d(layer + "attn.c_attn", 3 * hidden, hidden),
-                            .scale = scale_by_depth ? scale / static_cast<float>(index + 1) : scale,
-                            .output = conv1d(layer + "attn.c_proj", hidden, hidden)};
+    SelfAttention attention{
+        .norm = loader.layer_norm(layer + "ln_1", hidden, epsilon),
+        .scale = scale_by_depth ? scale / static_cast<float>(index + 1) : scale};
+    attention.qkv.push_back(conv1d({layer + "attn.c_attn", 3 * hidden}, hidden, &attention.norm));
+    attention.output = conv1d({layer + "attn.c_proj", hidden}, hidden, nullptr);
     FeedForward feed_forward{.norm = loader.layer_norm(layer + "ln_2", hidden, epsilon),
-                             .up = conv1d(layer + "mlp.c_fc", inner, hidden),
-                             .activation = activation,
-                             .down = conv1d(layer + "mlp.c_proj", hidden, inner)};
+                             .activation = activation};
+    feed_forward.up = conv1d({layer + "mlp.c_fc", inner}, hidden, &feed_forward.norm);
+    feed_forward.down =
+        conv1d({.module = layer + "mlp.c_proj", .rows = hidden, .sensitive = true}, inner, nullptr);
     model.layers.push_back({std::move(attention), std::move(feed_forward)});
   }
   model.final_norm = loader.layer_norm(root + "ln_f", hidden, epsilon);
   model.embedding = loader.embedding(root + "wte", config.size("vocab_size"), hidden);
-  model.position_embedding = loader.embedding(root + "wpe", model.context_length, hidden);
+  model.position_embedding = loader.position_embedding(root + "wpe", model.context_length, hidden);
   model.untied_head = loader.head("lm_head", root + "wte", model.embedding.shape,
                                   config.flag("tie_word_embeddings", true));
   return model;

@@ -42,13 +42,15 @@ SelfAttention load_attention(WeightLoader& loader, const std::string& layer, con
   const int kv_width = dims.heads.kv * dims.heads.size;
   SelfAttention attention{
       .norm = loader.rms_norm(layer + "input_layernorm", dims.hidden, dims.epsilon),
-      .qkv = loader.linear({{module + "q_proj", query_width},
-                            {module + "k_proj", kv_width},
-                            {module + "v_proj", kv_width}},
-                           dims.hidden, {.bias = variant.qkv_bias}),
       .scale = 1 / std::sqrt(static_cast<float>(dims.heads.size)),
-      .output = loader.linear({{module + "o_proj", dims.hidden}}, query_width,
-                              {.bias = variant.output_bias})};
+      .kv_scales = loader.kv_scales(layer + "self_attn", dims.heads.kv)};
+  attention.qkv =
+      loader.projections({{module + "q_proj", query_width},
+                          {module + "k_proj", kv_width},
+                          {.module = module + "v_proj", .rows = kv_width, .sensitive = true}},
+                         dims.hidden, {.norm = &attention.norm, .bias = variant.qkv_bias});
+  attention.output =
+      loader.linear({{module + "o_proj", dims.hidden}}, query_width, {.bias = variant.output_bias});
   if (variant.query_key_norm) {
     attention.query_norm = loader.rms_norm(module + "q_norm", dims.heads.size, dims.epsilon);
     attention.key_norm = loader.rms_norm(module + "k_norm", dims.heads.size, dims.epsilon);
@@ -59,13 +61,16 @@ SelfAttention load_attention(WeightLoader& loader, const std::string& layer, con
 FeedForward load_feed_forward(WeightLoader& loader, const std::string& layer,
                               const Dimensions& dims, bool bias) {
   const std::string module = layer + "mlp.";
-  return {.norm = loader.rms_norm(layer + "post_attention_layernorm", dims.hidden, dims.epsilon),
-          .up = loader.linear(
-              {{module + "gate_proj", dims.intermediate}, {module + "up_proj", dims.intermediate}},
-              dims.hidden, {.bias = bias, .gated = true}),
-          .activation = dims.activation,
-          .down = loader.linear({{module + "down_proj", dims.hidden}}, dims.intermediate,
-                                {.bias = bias})};
+  FeedForward block{
+      .norm = loader.rms_norm(layer + "post_attention_layernorm", dims.hidden, dims.epsilon),
+      .activation = dims.activation};
+  block.up = loader.linear(
+      {{module + "gate_proj", dims.intermediate}, {module + "up_proj", dims.intermediate}},
+      dims.hidden, {.norm = &block.norm, .bias = bias, .gated = true});
+  block.down =
+      loader.linear({{.module = module + "down_proj", .rows = dims.hidden, .sensitive = true}},
+                    dims.intermediate, {.bias = bias});
+  return block;
 }
 
 }  // namespace

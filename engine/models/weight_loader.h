@@ -3,59 +3,95 @@
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/models/decoder.h"
+#include "engine/models/weight_report.h"
+#include "engine/quantize/schemes.h"
 #include "kernels/device.h"
 
 namespace sluice::engine {
 
-// Moves a checkpoint's modules onto a device. A module named m has the tensors m.weight and m.bias.
+// Moves a checkpoint's modules onto a device. A module named m has the tensors m.weight and m.bias,
+// or those that its quantized format has in place of m.weight.
 class WeightLoader {
  public:
   struct Part {
     std::string module;
     int rows;
+    bool sensitive = false;  // suffers more than most from coarse rounding
   };
 
   struct Options {
+    const NormWeights* norm = nullptr;  // that the inputs come from
     bool bias = false;
     bool gated = false;
-    bool transposed = false;  // stored as [inputs, outputs]
+    bool transposed = false;  // as GPT-2's Conv1D is
   };
 
-  WeightLoader(Checkpoint& checkpoint, kernels::Device& device);
+  // With a `scheme`, matrices are rounded to it, and must not be quantized already. Weight-only
+  // formats get the `activations` if they can use them.
+  WeightLoader(Checkpoint& checkpoint, kernels::Device& device,
+               const std::optional<Scheme>& scheme = {},
+               std::optional<kernels::ActivationFormat> activations = {});
 
-  bool contains(const std::string& module) const {
-    return checkpoint_.contains(module + ".weight");
-  }
+  bool contains(const std::string& module) const { return checkpoint_.contains_matrix(module); }
 
-  // Stacks modules that read the same `cols` inputs, so that one product serves them all.
+  // Stacks modules that read the same `cols` inputs into as few weights as their formats allow.
+  std::vector<kernels::Weight> projections(std::initializer_list<Part> parts, int cols,
+                                           Options options);
+  // The same, where they must become one weight.
   kernels::Weight linear(std::initializer_list<Part> parts, int cols, Options options);
-  kernels::Weight embedding(const std::string& module, int rows, int cols);
 
+  kernels::Weight embedding(const std::string& module, int rows, int cols);
+  // It is small, and no scheme rounds it.
+  kernels::Weight position_embedding(const std::string& module, int rows, int cols);
   // The output head, unless it shares the embedding's weights.
   std::optional<kernels::Weight> head(const std::string& module, const std::string& embedding,
                                       const kernels::WeightShape& shape, bool tied);
 
   NormWeights rms_norm(const std::string& module, int size, double epsilon);
   NormWeights layer_norm(const std::string& module, int size, double epsilon);
+  kernels::Buffer kv_scales(const std::string& attention, int heads) {
+    return constants(checkpoint_.take_kv_scales(attention, heads));
+  }
   kernels::Buffer constants(std::span<const float> values) { return device_.upload(values); }
 
-  std::int64_t bytes_loaded() const { return bytes_loaded_; }
+  const WeightReport& report() const { return report_; }
+  bool gave_activations() const { return gave_activations_; }
 
  private:
+  // Consecutive parts as one matrix.
+  struct Stack {
+    StoredMatrix matrix;
+    std::span<const Part> parts;
+  };
+
+  StoredMatrix take(const std::string& module, int rows, int cols, bool transposed = false);
+  StoredMatrix take_vocabulary(const std::string& module, int rows, int cols);
+  void apply_scheme(std::span<const Part> parts, std::span<StoredMatrix> matrices,
+                    const NormWeights* norm);
+  std::vector<Stack> take_stacks(std::span<const Part> parts, int cols, Options options);
+  kernels::Weight load_product(const Stack& stack, Options options);
+  kernels::Weight load_table(const StoredMatrix& matrix);
+  kernels::Weight load(const StoredMatrix& matrix, std::span<const float> bias = {},
+                       bool gated = false);
+
   std::vector<float> vector(const std::string& name, int size);
   kernels::DType type_on_device(kernels::DType stored);
-  void claim_memory(const Tensor& tensor, std::size_t bytes);
+  void claim_memory(const StoredMatrix& matrix, std::size_t bytes);
 
   Checkpoint& checkpoint_;
   kernels::Device& device_;
+  std::optional<Scheme> scheme_;
+  std::optional<kernels::ActivationFormat> activations_;
+  bool gave_activations_ = false;
   std::optional<kernels::DType> narrow_;  // the device's, for the first weight
   std::int64_t free_at_start_;
-  std::int64_t bytes_loaded_ = 0;
+  WeightReport report_;
 };
 
 }  // namespace sluice::engine

@@ -1,1 +1,1 @@
-sluice_test(engine LINK sluice_engine)
+sluice_test(engine LINK sluice_engine sluice_harness)

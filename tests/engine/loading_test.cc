@@ -1,9 +1,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/file.h"
-#include "tests/engine/support.h"
+#include "tests/engine/model_copy.h"
 #include "tests/support/catch.h"
-#include "tests/support/temp_dir.h"
 
 namespace sluice::test {
 namespace {
@@ -11,77 +10,11 @@ namespace {
 namespace fs = std::filesystem;
 using nlohmann::json;
 
-// A copy of a fixture, to be changed or broken.
-class ModelCopy {
- public:
-  explicit ModelCopy(const std::string& name) { fs::copy(fixture(name), dir_.path()); }
-
-  fs::path path(const std::string& file) const { return dir_.path() / file; }
-  void write(const std::string& file, const std::string& contents) { dir_.write(file, contents); }
-
-  // As a JSON merge patch, in which null removes a key.
-  void patch(const std::string& changes, const std::string& file = "config.json") {
-    json contents = json::parse(read_file(path(file)));
-    contents.merge_patch(json::parse(changes));
-    write(file, contents.dump());
-  }
-
-  template <class Edit>
-  void edit_weights(const Edit& edit) {
-    const std::string file = read_file(path("model.safetensors"));
-    std::uint64_t length = 0;
-    std::memcpy(&length, file.data(), sizeof length);
-    json header = json::parse(file.substr(sizeof length, length));
-    std::string data = file.substr(sizeof length + length);
-    edit(header, data);
-    length = header.dump().size();
-    write("model.safetensors", std::string(reinterpret_cast<const char*>(&length), sizeof length) +
-                                   header.dump() + data);
-  }
-
-  // Appends a tensor with the bytes of another.
-  void duplicate(const std::string& from, const std::string& to, bool shifted = false) {
-    edit_weights([&](json& header, std::string& data) {
-      const std::array<std::size_t, 2> offsets = header[from]["data_offsets"];
-      std::string bytes = data.substr(offsets[0], offsets[1] - offsets[0]);
-      if (shifted) std::rotate(bytes.begin(), bytes.begin() + 4, bytes.end());
-      header[to] = header[from];
-      header[to]["data_offsets"] = {data.size(), data.size() + bytes.size()};
-      data += bytes;
-    });
-  }
-
-  std::unique_ptr<scheduler::Executor> load(engine::EngineOptions options = {}) const {
-    options.model_dir = dir_.path();
-    options.threads = 1;
-    return engine::load(options);
-  }
-
-  Answer answer(const engine::EngineOptions& options = {}) const {
-    const scheduler::Request request{
-        .prompt = {5, 6, 7, 8}, .sampling = {.logprobs = 1}, .max_tokens = 30};
-    return run(*load(options), {request}).answers[0];
-  }
-
-  std::string error(const engine::EngineOptions& options = {}) const {
-    try {
-      load(options);
-    } catch (const Error& error) {
-      return error.what();
-    }
-    return "no error";
-  }
-
- private:
-  TempDir dir_;
-};
-
 TEST_CASE("a bad config names the file and the key") {
   using Case = std::pair<const char*, const char*>;
   const auto [changes, message] = GENERATE(
       Case{R"({"model_type": "mamba"})", "config.json: model_type (\"mamba\") is not supported"},
       Case{R"({"architectures": ["LlamaForSequenceClassification"]})", "does not generate text"},
-      Case{R"({"quantization_config": {}})", "config.json: quantization_config is not supported"},
       Case{R"({"hidden_size": null})", "config.json: hidden_size is missing"},
       Case{R"({"hidden_size": "64"})", "hidden_size (\"64\") must be a whole number"},
       Case{R"({"num_attention_heads": 0})", "num_attention_heads (0) must be a whole number"},
@@ -97,13 +30,13 @@ TEST_CASE("a bad config names the file and the key") {
       Case{R"({"num_hidden_layers": 9})", "which config.json calls for, is missing"},
       Case{R"({"num_hidden_layers": 1})", "is no part of the model that config.json describes"},
       Case{R"({"tie_word_embeddings": false})", "tensor lm_head.weight"});
-  ModelCopy model("llama");
+  ModelCopy model(fixture("llama"));
   model.patch(changes);
   CHECK_THAT(model.error(), ContainsSubstring(message));
 }
 
 TEST_CASE("broken files are named, with the cause") {
-  ModelCopy model("llama");
+  ModelCopy model(fixture("llama"));
   const fs::path weights = model.path("model.safetensors");
   const char* tensor = "model.norm.weight";
   std::string message;
@@ -153,7 +86,7 @@ TEST_CASE("broken files are named, with the cause") {
 }
 
 TEST_CASE("a sharded checkpoint must be whole and stay in its folder") {
-  ModelCopy model("llama3");
+  ModelCopy model(fixture("llama3"));
   SECTION("a missing shard") {
     fs::remove(model.path("model-00002-of-00003.safetensors"));
     CHECK_THAT(model.error(), ContainsSubstring("00002-of-00003.safetensors: No such file"));
@@ -165,7 +98,7 @@ TEST_CASE("a sharded checkpoint must be whole and stay in its folder") {
 }
 
 TEST_CASE("every spelling of the rope settings gives the same bits") {
-  ModelCopy model("llama3");
+  ModelCopy model(fixture("llama3"));
   const Answer v4 = model.answer();
   json rope = json::parse(read_file(model.path("config.json")))["rope_scaling"];
   rope["rope_theta"] = 500;
@@ -179,7 +112,7 @@ TEST_CASE("every spelling of the rope settings gives the same bits") {
 }
 
 TEST_CASE("sliding layers are found with or without layer_types") {
-  ModelCopy model("qwen2");
+  ModelCopy model(fixture("qwen2"));
   const Answer listed = model.answer();
   model.patch(R"({"layer_types": null})");
   CHECK(model.answer() == listed);
@@ -188,7 +121,7 @@ TEST_CASE("sliding layers are found with or without layer_types") {
 }
 
 TEST_CASE("a head stored beside tied embeddings is used only if it differs") {
-  ModelCopy model("llama");
+  ModelCopy model(fixture("llama"));
   const Answer tied = model.answer();
   const bool differs = GENERATE(false, true);
   model.duplicate("model.embed_tokens.weight", "lm_head.weight", differs);
@@ -197,7 +130,7 @@ TEST_CASE("a head stored beside tied embeddings is used only if it differs") {
 }
 
 TEST_CASE("weights that hold a NaN fail the request, not the process") {
-  ModelCopy model("llama");
+  ModelCopy model(fixture("llama"));
   model.edit_weights([](json& header, std::string& data) {
     data.replace(header["model.norm.weight"]["data_offsets"][0].get<std::size_t>(), 2, "\xc0\x7f");
   });
@@ -206,7 +139,7 @@ TEST_CASE("weights that hold a NaN fail the request, not the process") {
 
 TEST_CASE("dummy weights need only a config, and are the same on every run") {
   const std::string name = GENERATE("llama3", "qwen3", "gpt2");
-  ModelCopy model(name);
+  ModelCopy model(fixture(name));
   model.write("model.safetensors", "");
   const Answer first = model.answer({.dummy_weights = true});
   CHECK(first.tokens.size() == 30);
@@ -217,8 +150,15 @@ TEST_CASE("dummy weights need only a config, and are the same on every run") {
   CHECK_THAT(model.error({.dummy_weights = true}), ContainsSubstring("does not fit"));
 }
 
+TEST_CASE("dummy weights take their format from the flag, and never ignore a config's") {
+  ModelCopy model(fixture("llama"));
+  model.patch(R"({"quantization_config": {"quant_method": "awq"}})");
+  CHECK_THAT(model.error({.dummy_weights = true}), ContainsSubstring("with --quantization"));
+  CHECK(model.answer({.dummy_weights = true, .quantization = "w4a16"}).tokens.size() == 30);
+}
+
 TEST_CASE("the context is fitted to the cache, unless it was asked for") {
-  const ModelCopy model("llama");
+  const ModelCopy model(fixture("llama"));
   CHECK(model.load()->capacity().max_model_len == 2048);
 
   const scheduler::Capacity small = model.load({.kv_cache_memory_bytes = 65536})->capacity();

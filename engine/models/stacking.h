@@ -1,0 +1,15 @@
+// Modules that read the same inputs are stacked where they can be, so that one product serves them.
+#pragma once
+
+#include <optional>
+
+#include "engine/checkpoint/checkpoint.h"
+
+namespace sluice::engine {
+
+// The rows of `top` and then those of `bottom`, or nothing if they have no format and input
+// transform in common. A format may gain row factors, zero points or wider scales on the way, which
+// cost few bytes and change no weight.
+std::optional<StoredMatrix> stacked(const StoredMatrix& top, const StoredMatrix& bottom);
+
+}  // namespace sluice::engine

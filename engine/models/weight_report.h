@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kernels/device.h"
+
+namespace sluice::engine {
+
+// What became of a model's weights, for the start-up log.
+class WeightReport {
+ public:
+  void add_memory(const kernels::Weight& weight);
+  // Notes that `module` is multiplied by as (part of) a weight of this shape.
+  void add_product(std::string_view module, const kernels::WeightShape& shape,
+                   const kernels::Device& device);
+
+  bool quantized() const { return quantized_; }
+  std::int64_t packed_bytes() const { return packed_bytes_; }
+  std::int64_t resident_bytes() const { return resident_bytes_; }
+
+  // A line for each format: the kinds of layer that have it, their kernel, and the reason.
+  std::vector<std::string> kernel_lines() const;
+
+ private:
+  struct Treatment {
+    std::string description;
+    std::vector<std::string> kinds;  // "q_proj"
+    int modules = 0;
+  };
+
+  std::vector<Treatment> treatments_;
+  bool quantized_ = false;
+  std::int64_t packed_bytes_ = 0;
+  std::int64_t resident_bytes_ = 0;
+};
+
+// "bf16", or the description of its quantization.
+std::string format_of(const kernels::WeightShape& shape);
+
+}  // namespace sluice::engine

@@ -1,0 +1,169 @@
+// Checkpoints whose modules differ in format.
+#include <numeric>
+
+#include "engine/executor.h"
+#include "engine/models/families.h"
+#include "engine/models/stacking.h"
+#include "engine/quantize/rounding.h"
+#include "engine/quick_check.h"
+#include "kernels/quant/row.h"
+#include "tests/engine/support.h"
+#include "tests/support/catch.h"
+#include "tests/support/faulty_device.h"
+
+namespace sluice::test {
+namespace {
+
+using engine::StoredMatrix;
+using kernels::DType;
+using kernels::Quantization;
+using Change = std::function<void(StoredMatrix&)>;
+
+Quantization format(const char* scheme) { return engine::Scheme::parse(scheme).layers; }
+
+Change rounded_to(const char* scheme, const std::vector<std::int32_t>& order = {}) {
+  return [=](StoredMatrix& matrix) { matrix = engine::rounded(matrix, format(scheme), order); };
+}
+
+std::vector<std::int32_t> reversed(int cols) {
+  std::vector<std::int32_t> order(cols);
+  std::iota(order.rbegin(), order.rend(), 0);
+  return order;
+}
+
+// A fixture, in which the matrices whose modules' names have a given part are changed.
+class ChangedModel final : public engine::Checkpoint {
+ public:
+  ChangedModel(std::string part, Change change, const std::string& name = "llama")
+      : folder_(fixture(name)), part_(std::move(part)), change_(std::move(change)) {}
+
+  bool contains(const std::string& name) const override { return stored_->contains(name); }
+  engine::Tensor take(const std::string& name, const engine::Shape& shape) override {
+    return stored_->take(name, shape);
+  }
+  void check_nothing_left() const override {}
+  StoredMatrix take_matrix(const std::string& module, int rows, int cols) override {
+    StoredMatrix matrix = stored_->take_matrix(module, rows, cols);
+    if (module.find(part_) != std::string::npos) change_(matrix);
+    return matrix;
+  }
+
+  engine::Decoder load(kernels::Device& device, const std::optional<engine::Scheme>& scheme = {}) {
+    engine::WeightLoader loader(*this, device, scheme);
+    return engine::find_family(config_).load(config_, loader);
+  }
+
+ private:
+  std::filesystem::path folder_;
+  std::string part_;
+  Change change_;
+  engine::Config config_ = engine::Config::read(folder_ / "config.json");
+  std::unique_ptr<Checkpoint> stored_ = engine::open_safetensors(folder_);
+};
+
+void widen_to_f32(StoredMatrix& matrix) {
+  const auto source =
+      std::make_shared<kernels::WeightSource>(kernels::WeightSource{matrix.shape, matrix.read});
+  matrix.shape.type = DType::kF32;
+  matrix.read = [source](int row, std::span<std::byte> out) {
+    converted(*source, DType::kF32).read(row, out);
+  };
+}
+
+TEST_CASE("projections that cannot be stacked give the same bits apart") {
+  const auto [part, weights] =
+      GENERATE(table<std::string, std::size_t>({{"v_proj", 2}, {"k_proj", 3}}));
+  auto device = kernels::cpu::make_device(1);
+  engine::Decoder model = ChangedModel(part, widen_to_f32, "qwen2").load(*device);
+  CHECK(model.layers[0].attention.qkv.size() == weights);
+
+  const auto whole = engine::load({.model_dir = fixture("qwen2"), .threads = 1});
+  engine::ModelExecutor apart(std::move(device), std::move(model), whole->capacity());
+  const scheduler::Request request{
+      .prompt = {5, 6, 7, 8}, .sampling = {.logprobs = 2}, .max_tokens = 8};
+  CHECK(run(apart, {request}).answers == run(*whole, {request}).answers);
+}
+
+std::vector<double> weights_of(const StoredMatrix& matrix, int first_row = 0) {
+  const kernels::WeightShape& shape = matrix.shape;
+  const int rows = shape.rows - first_row;
+  std::vector<std::byte> bytes(rows * shape.row_bytes(), std::byte{0x55});
+  matrix.read(first_row, bytes);
+  std::vector<double> weights(rows * shape.cols);
+  for (int row = 0; row < rows; ++row) {
+    kernels::QuantizedRow(*shape.quantization, shape.cols, &bytes[row * shape.row_bytes()])
+        .dequantize(*shape.quantization, std::span(weights).subspan(row * shape.cols, shape.cols));
+  }
+  return weights;
+}
+
+TEST_CASE("stacking widens formats without changing a weight") {
+  const StoredMatrix plain = engine::open_safetensors(fixture("llama"))
+                                 ->take_matrix("model.layers.0.self_attn.k_proj", 32, 64);
+  Quantization factored = format("w4a16:group=32");
+  factored.row_factors = true;
+  factored.scale = kernels::ScaleType::kBF16;
+  const StoredMatrix top = engine::rounded(plain, factored, {});
+  const StoredMatrix bottom = engine::rounded(plain, format("w4a16:group=32,zero-points"), {});
+
+  const std::optional<StoredMatrix> both = engine::stacked(top, bottom);
+  REQUIRE(both);
+  CHECK(both->shape.quantization->describe() == "int4, f32 scale and zero point per 32");
+  std::vector<double> expected = weights_of(top, 30);
+  std::ranges::copy(weights_of(bottom), std::back_inserter(expected));
+  CHECK(weights_of(*both, 30) == expected);
+  CHECK(weights_of(*both, 40) == weights_of(bottom, 8));
+
+  CHECK_FALSE(engine::stacked(top, plain));
+  CHECK_FALSE(engine::stacked(top, engine::rounded(plain, format("w5a16:group=32"), {})));
+  CHECK_FALSE(engine::stacked(top, engine::rounded(plain, factored, reversed(64))));
+}
+
+TEST_CASE("a matrix that cannot be run is refused by name") {
+  const auto device = kernels::cpu::make_device(1);
+  std::optional<engine::Scheme> scheme;
+  std::string part = "layers.1.mlp.up_proj";
+  Change change = rounded_to("w4a16");
+  std::string message;
+  SECTION("a gate of another format") {
+    message = "with model.layers.1.mlp.gate_proj, but it is [int4, f16 scale per 128] and that is";
+  }
+  SECTION("a group that no kernel has") {
+    change = [](StoredMatrix& matrix) {
+      matrix.shape.quantization = Quantization{kernels::kE2M1, 24};
+    };
+    message = "a group must be a multiple of 16";
+  }
+  SECTION("a scheme for what is already quantized") {
+    scheme = engine::Scheme::parse("w8a16");
+    message = "is quantized already";
+  }
+  SECTION("a weight that cannot be rounded") {
+    scheme = engine::Scheme::parse("w8a16");
+    change = [](StoredMatrix& matrix) {
+      matrix.read = [](int, std::span<std::byte> out) { std::ranges::fill(out, std::byte{0xff}); };
+    };
+    message = "not finite";
+  }
+  SECTION("an embedding in another order") {
+    part = "embed_tokens";
+    change = rounded_to("w4a16", reversed(64));
+    message = "is an embedding";
+  }
+  CHECK_THROWS_WITH(ChangedModel(part, change).load(*device, scheme),
+                    ContainsSubstring(part + ".weight") && ContainsSubstring(message));
+}
+
+TEST_CASE("the check before serving meets every format of a model") {
+  const std::string part = GENERATE("layers.1.self_attn.v_proj", "layers.1.mlp.down", "embed");
+  FaultyDevice device;
+  const engine::Decoder model = ChangedModel(part, rounded_to("w6a16")).load(device);
+  REQUIRE_NOTHROW(engine::quick_check(device, model));
+  device.after_linear = [](const kernels::Linear& op) {
+    if (op.weight->shape.quantization) op.out.row(0)[op.first_output] += 1e-3F;
+  };
+  CHECK_THROWS_WITH(engine::quick_check(device, model), ContainsSubstring("int6"));
+}
+
+}  // namespace
+}  // namespace sluice::test
