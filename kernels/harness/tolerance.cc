@@ -11,7 +11,8 @@ namespace sluice::kernels::harness {
 double Tolerance::share_used(std::span<const float> result, std::span<const float> expected) const {
   SLUICE_CHECK(result.size() == expected.size() && expected.size() % cols == 0);
   double share = 0;
-  std::size_t excuses = 1 + expected.size() / cols / 16;
+  const std::size_t rows = expected.size() / cols;
+  int excuses = 1 + static_cast<int>(rare_share * static_cast<double>(rows));
   for (std::size_t first = 0; first < expected.size(); first += cols) {
     double largest = 0;
     double worst = 0;

@@ -20,7 +20,8 @@ struct Tolerance {
   double absolute = 0;
   double relative = 0;
   int cols = 1;
-  double rarely = 0;  // what one row, and one more in every 16, may err by on top of that
+  double rarely = 0;  // what one row, and `rare_share` of them more, may err by on top of that
+  double rare_share = 1.0 / 16;
 
   // The largest error as a share of what is allowed. Infinite if either side has a NaN.
   double share_used(std::span<const float> result, std::span<const float> expected) const;
