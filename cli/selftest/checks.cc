@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 
 #include "base/error.h"
 
@@ -23,20 +24,25 @@ class Suite {
       problem.shape.type = result_.type;
       add(check(device_, problem));
     }
-    // A GPU takes its larger tiles only for real shapes. Thirds of the rows take other tiles.
     for (WeightShape shape : sizes_.weights) {
       shape.type = result_.type;
-      for (const int rows : sizes_.row_counts) {
-        const LinearCase problem{.rows = std::min(rows, 300),
-                                 .shape = shape,
-                                 .norm = shape.gated,
-                                 .accumulate = !shape.gated,
-                                 .activation = shape.gated ? Activation::kSilu : Activation::kNone,
-                                 .narrow_in = true,
-                                 .narrow_out = true,
-                                 .repeats = true};
-        add(check(device_, problem, {.pieces = {ceil_div(problem.rows, 3)}}));
-      }
+      real_shape(shape);
+    }
+  }
+
+  void quantized_linear(const Format& format, int first_seed) {
+    for (int index = 0; index < sizes_.format_cases; ++index) {
+      random_shape(first_seed + index, index % 2 == 0 ? format.as_named : format.as_served);
+    }
+    WeightShape shape = sizes_.quantized_weight;
+    shape.quantization = format.as_served;
+    real_shape(shape);
+  }
+
+  // Checkpoints combine the fields of a format in more ways than have names.
+  void mixed_linear() {
+    for (int seed = 0; seed < sizes_.random_cases; ++seed) {
+      random_shape(seed, random_quantization(seed));
     }
   }
 
@@ -48,6 +54,7 @@ class Suite {
           AttentionCase::random(seed, kHeadSizes[(seed + seed / 6) % kHeadSizes.size()]);
       problem.type = result_.type;
       add(check(device_, problem));
+      add(check(device_, problem.in_e4m3()));
     }
     const int context = sizes_.batches.back().context;
     add(check(device_, AttentionCase{.type = result_.type,
@@ -57,10 +64,13 @@ class Suite {
                                      .rope = true}));
   }
 
-  void lookup() {
-    for (int seed = 0; seed < sizes_.random_cases; ++seed) {
+  void lookup() { lookup_in(std::nullopt, sizes_.random_cases); }
+
+  void lookup_in(const std::optional<Quantization>& format, int cases) {
+    for (int seed = 0; seed < cases; ++seed) {
       LookupCase problem = LookupCase::random(seed);
       problem.shape.type = result_.type;
+      problem.shape.quantization = format;
       add(check(device_, problem));
     }
   }
@@ -83,6 +93,27 @@ class Suite {
   }
 
  private:
+  void random_shape(int seed, const Quantization& format) {
+    LinearCase problem = LinearCase::random(seed, format);
+    problem.shape.type = result_.type;
+    add(check(device_, problem));
+  }
+
+  // A GPU takes its larger tiles only for real shapes. Thirds of the rows take other tiles.
+  void real_shape(const WeightShape& shape) {
+    for (const int rows : sizes_.row_counts) {
+      const LinearCase problem{.rows = std::min(rows, 300),
+                               .shape = shape,
+                               .norm = shape.gated,
+                               .accumulate = !shape.gated,
+                               .activation = shape.gated ? Activation::kSilu : Activation::kNone,
+                               .narrow_in = true,
+                               .narrow_out = true,
+                               .repeats = true};
+      add(check(device_, problem, {.pieces = {ceil_div(problem.rows, 3)}}));
+    }
+  }
+
   void add(const Verdict& verdict, int cases = 1) {
     result_.verdict.add(verdict);
     result_.cases += cases;
@@ -95,13 +126,15 @@ class Suite {
 
 }  // namespace
 
-std::vector<Check> run_checks(Device& device, const Sizes& sizes, std::string_view only) {
+std::vector<Check> run_checks(Device& device, const Sizes& sizes, std::span<const Format> formats,
+                              std::string_view only) {
   std::vector<Check> checks;
-  const auto run = [&](const char* kernel, DType type, void (Suite::*cases)()) {
+  const auto run = [&](const char* kernel, DType type, const auto& cases,
+                       const std::string& format = {}) {
     if (!only.empty() && only != kernel) return;
-    Check& result = checks.emplace_back(Check{.kernel = kernel, .type = type});
+    Check& result = checks.emplace_back(Check{.kernel = kernel, .type = type, .format = format});
     try {
-      (Suite(device, sizes, result).*cases)();
+      std::invoke(cases, Suite(device, sizes, result));
     } catch (const Error& error) {
       result.verdict.add({.failure = error.what()});
     }
@@ -112,10 +145,24 @@ std::vector<Check> run_checks(Device& device, const Sizes& sizes, std::string_vi
   std::vector<DType> types{DType::kBF16, DType::kF16};
   if (!narrow) types.push_back(DType::kF32);
   for (const DType type : types) run("linear", type, &Suite::linear);
+  for (int seed = 0; const Format& format : formats) {
+    run(
+        "linear", DType::kBF16, [&](Suite suite) { suite.quantized_linear(format, seed); },
+        format.name);
+    seed += sizes.format_cases;
+  }
+  if (formats.size() > 1) run("linear", DType::kF16, &Suite::mixed_linear, "mixed");
   for (const DType type : types) {
     if (device.activation_type(type) == type) run("attention", type, &Suite::attention);
   }
   for (const DType type : types) run("lookup", type, &Suite::lookup);
+  for (const Format& format : formats) {
+    const Quantization& table = format.as_named;
+    if (table.activations || table.rotation > 0 || table.outliers > 0) continue;
+    run(
+        "lookup", DType::kBF16, [&](Suite suite) { suite.lookup_in(table, sizes.format_cases); },
+        format.name);
+  }
   run("rotations", DType::kF32, &Suite::rotations);
   run("choose", DType::kF32, &Suite::choose);
   return checks;

@@ -29,11 +29,11 @@ std::optional<double> speed_against_cublaslt(const Timing& timing) {
 }
 
 std::string table_of_checks(const Report& report) {
-  std::string table = fmt::format("{:<11}{:<6}{:>6}{:>8}{:>7}  result\n", "Kernel", "type", "cases",
-                                  "error", "exact");
-  for (const auto& [kernel, type, cases, verdict] : report.checks) {
-    table += fmt::format("{:<11}{:<6}{:>6}{:>8.2f}{:>7}  {}\n", kernel, name_of(type), cases,
-                         verdict.error, verdict.exact ? "yes" : "NO",
+  std::string table = fmt::format("{:<11}{:<15}{:>6}{:>8}{:>7}  result\n", "Kernel", "type",
+                                  "cases", "error", "exact");
+  for (const auto& [kernel, type, format, cases, verdict] : report.checks) {
+    table += fmt::format("{:<11}{:<5}{:<10}{:>6}{:>8.2f}{:>7}  {}\n", kernel, name_of(type), format,
+                         cases, verdict.error, verdict.exact ? "yes" : "NO",
                          verdict.failure.empty() ? "ok" : "FAILED: " + verdict.failure);
   }
   return table + "The error is the largest, as a share of the tolerance.\n";
@@ -95,11 +95,12 @@ std::string format_table(const Report& report) {
 std::string format_json(const Report& report) {
   std::vector<std::string> checks;
   checks.reserve(report.checks.size());
-  for (const auto& [kernel, type, cases, verdict] : report.checks) {
-    checks.push_back(fmt::format(
-        R"({{"kernel": "{}", "type": "{}", "cases": {}, "error": {}, "exact": {}, "failure": {}}})",
-        kernel, name_of(type), cases, number(verdict.error), verdict.exact,
-        string_or_null(verdict.failure)));
+  for (const auto& [kernel, type, format, cases, verdict] : report.checks) {
+    checks.push_back(
+        fmt::format(R"({{"kernel": "{}", "type": "{}", "format": {}, "cases": {}, "error": {}, )"
+                    R"("exact": {}, "failure": {}}})",
+                    kernel, name_of(type), string_or_null(format), cases, number(verdict.error),
+                    verdict.exact, string_or_null(verdict.failure)));
   }
   std::vector<std::string> timings;
   for (const Timing& timing : report.timings) {

@@ -12,6 +12,7 @@ namespace sluice::cli::selftest {
 struct Check {
   std::string kernel;
   kernels::DType type = kernels::DType::kF32;
+  std::string format;  // of quantized weights
   int cases = 0;
   kernels::harness::Verdict verdict;
 };

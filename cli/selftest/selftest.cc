@@ -11,6 +11,7 @@
 #include "cli/selftest/checks.h"
 #include "cli/selftest/limits.h"
 #include "cli/selftest/timings.h"
+#include "engine/quantize/schemes.h"
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/routines.h"
 
@@ -46,12 +47,13 @@ std::unique_ptr<kernels::Device> open_device(const Options& options) {
 
 bool is_gpu(const kernels::Device& device) { return device.profile().own_memory.has_value(); }
 
-void bench(kernels::Device& device, const Options& options, const Sizes& sizes, Report& report) {
+void bench(kernels::Device& device, const Options& options, const Sizes& sizes,
+           std::span<const Format> formats, Report& report) {
   try {
     const auto baseline = is_gpu(device) ? kernels::cuda::make_baseline() : nullptr;
     report.limits = baseline ? measure_gpu_limits(device, *baseline, sizes)
                              : measure_cpu_limits(device, threads_of(options), sizes);
-    run_timings(device, baseline.get(), sizes, options.kernel, report.timings);
+    run_timings(device, baseline.get(), sizes, formats, options.kernel, report.timings);
   } catch (const Error& error) {
     report.bench_failure = error.what();
   }
@@ -63,8 +65,13 @@ Flags flags_for(Options& options) {
   const Setter set_kernel = [&options](std::string_view name) {
     options.kernel = kKernels[parse_choice(name, kKernels)];
   };
+  const Setter set_quantization = [&options](std::string_view name) {
+    if (name != "none") engine::Scheme::parse(name);
+    options.quantization = name;
+  };
   return {
       {"kernel", "KERNEL", "Only this: linear, attention, lookup, rotations or choose", set_kernel},
+      {"quantization", "NAME", "Of the quantized formats, only this, or none", set_quantization},
       {"bench", "", "Also time each kernel against the device's limits", toggle(options.bench)},
       {"device", "auto|cpu|cuda", "What to test",
        one_of(options.device, {{"auto", DeviceChoice::kAuto},
@@ -84,9 +91,11 @@ int run(const Options& options) {
   report.simulated = report.device.find("gpusim") != std::string::npos;
   const Sizes real_sizes = is_gpu(*device) ? gpu_sizes() : cpu_sizes();
   const Sizes sizes = options.small || report.simulated ? small_sizes() : real_sizes;
+  const std::vector<Format> formats =
+      formats_to_test(options.quantization, sizes.quantized_weight.cols, device->profile());
 
-  report.checks = run_checks(*device, sizes, options.kernel);
-  if (options.bench) bench(*device, options, sizes, report);
+  report.checks = run_checks(*device, sizes, formats, options.kernel);
+  if (options.bench) bench(*device, options, sizes, formats, report);
   fmt::print("{}", options.json ? format_json(report) : format_table(report));
   return report.passed() ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -9,7 +9,8 @@
 namespace sluice::cli::selftest {
 
 struct Options {
-  std::string kernel;  // empty for all
+  std::string kernel;        // empty for all
+  std::string quantization;  // a scheme, "none", or empty for all named formats
   engine::DeviceChoice device = engine::DeviceChoice::kAuto;
   std::optional<int> threads;
   std::string instruction_set;  // empty for the fastest

@@ -10,11 +10,14 @@ constexpr kernels::DType kBF16 = kernels::DType::kBF16;
 Sizes small_sizes() {
   return {.random_cases = 3,
           .weights = {{kBF16, 256, 128, true}},
+          .format_cases = 1,
+          .quantized_weight = {kBF16, 64, 128, true},
           .row_counts = {1, 80},
           .heads = {4, 1, 64},
           .batches = {{2, 1, 600}, {1, 40, 40}},
           .vocab_size = 1000,
           .working_set = 128 << 10,
+          .most_copies = 2,
           .seconds = 0};
 }
 
@@ -26,11 +29,14 @@ Sizes cpu_sizes() {
                       {kBF16, 16384, 2048, true},
                       {kBF16, 2048, 8192},
                       {kernels::DType::kF16, 2048, 2048}},
+          .format_cases = 12,
+          .quantized_weight = {kBF16, 2048, 8192},
           .row_counts = {1, 4, 16, 36, 240},
           .heads = {32, 8, 64},
           .batches = {{1, 1, 2048}, {16, 1, 512}, {1, 256, 512}},
           .vocab_size = 128256,
           .working_set = 256 << 20,
+          .most_copies = 256,
           .seconds = 0.2};
 }
 
@@ -41,11 +47,14 @@ Sizes gpu_sizes() {
                       {kBF16, 4096, 4096},
                       {kBF16, 28672, 4096, true},
                       {kBF16, 4096, 14336}},
+          .format_cases = 6,
+          .quantized_weight = {kBF16, 4096, 14336},
           .row_counts = {1, 16, 64, 256, 2048},
           .heads = {32, 8, 128},
           .batches = {{1, 1, 1024}, {1, 1, 32768}, {64, 1, 2048}, {1, 2048, 2048}, {1, 512, 8192}},
           .vocab_size = 128256,
           .working_set = 1 << 30,
+          .most_copies = 256,
           .seconds = 0.1};
 }
 

@@ -17,13 +17,16 @@ struct Batch {
 struct Sizes {
   int random_cases;  // for each kernel and type
   std::vector<kernels::WeightShape> weights;
+  int format_cases;  // random ones for each quantized format
+  kernels::WeightShape quantized_weight;
   std::vector<int> row_counts;
   kernels::Heads heads;
   std::vector<Batch> batches;
   int vocab_size;
   // A timing runs through this many bytes, so that nothing is still in a cache when its turn comes.
   std::size_t working_set;
-  double seconds;  // that a timing repeats for
+  int most_copies;  // of a weight or a cache, that make up the working set
+  double seconds;   // that a timing repeats for
 };
 
 Sizes small_sizes();

@@ -20,7 +20,6 @@ using namespace kernels;
 using harness::Random;
 using harness::Tensor;
 
-constexpr int kMostCopies = 256;
 constexpr int kWeightPeriod = 37;  // rows that repeat cost less to make, and as much to read
 
 class Timer {
@@ -28,7 +27,7 @@ class Timer {
   Timer(Device& device, cuda::Baseline* baseline, const Sizes& sizes, std::vector<Timing>& timings)
       : device_(device), baseline_(baseline), sizes_(sizes), timings_(timings) {}
 
-  void linear(const WeightShape& shape);
+  void linear(const WeightShape& shape, std::string_view format);
   void attention(const Batch& batch);
   void lookup(int rows);
   void rotations(int rows);
@@ -36,7 +35,7 @@ class Timer {
 
  private:
   int copies_of(std::size_t bytes) const {
-    return std::min<std::size_t>(ceil_div(sizes_.working_set, bytes), kMostCopies);
+    return std::min<std::size_t>(ceil_div(sizes_.working_set, bytes), sizes_.most_copies);
   }
 
   Tensor random_tensor(int rows, int cols, DType type = DType::kF32) {
@@ -60,11 +59,11 @@ class Timer {
   std::vector<Timing>& timings_;
 };
 
-void Timer::linear(const WeightShape& shape) {
+void Timer::linear(const WeightShape& shape, std::string_view format) {
   const int most_rows = sizes_.row_counts.back();
   device_.reserve({.rows = most_rows, .linear_inputs = shape.cols, .linear_outputs = shape.rows});
   const DType narrow = device_.activation_type(shape.type);
-  std::vector<Weight> weights(copies_of(shape.bytes()));
+  std::vector<Weight> weights(copies_of(shape.packed_bytes()));
   for (Weight& weight : weights) {
     weight = harness::load_random_weight(device_, shape, false, 0, kWeightPeriod);
   }
@@ -82,14 +81,13 @@ void Timer::linear(const WeightShape& shape) {
     }
     const StepKind kind{.decode = rows <= device_.profile().sequences};
     const double activations = 1.0 * size_of(narrow) * rows * (shape.cols + shape.outputs());
-    Timing& timing =
-        time({.kernel = "linear",
-              .problem = fmt::format("{} {}x{}{}, rows {}", name_of(shape.type), shape.rows,
-                                     shape.cols, shape.gated ? " gated" : "", rows),
-              .bytes = shape.bytes() + activations,
-              .operations = 2.0 * rows * shape.rows * shape.cols},
-             products, kind);
-    if (baseline_ != nullptr && baseline_->multiply(products, kind)) {
+    Timing& timing = time({.kernel = "linear",
+                           .problem = fmt::format("{} {}x{}{}, rows {}", format, shape.rows,
+                                                  shape.cols, shape.gated ? " gated" : "", rows),
+                           .bytes = shape.packed_bytes() + activations,
+                           .operations = 2.0 * rows * shape.rows * shape.cols},
+                          products, kind);
+    if (baseline_ != nullptr && !shape.quantization && baseline_->multiply(products, kind)) {
       timing.cublaslt_seconds =
           shortest_run(sizes_.seconds, [&] { baseline_->multiply(products, kind); }) /
           products.size();
@@ -185,11 +183,16 @@ void Timer::choose(int rows, const char* name, ChoiceRule rule) {
 }  // namespace
 
 void run_timings(Device& device, cuda::Baseline* baseline, const Sizes& sizes,
-                 std::string_view only, std::vector<Timing>& timings) {
+                 std::span<const Format> formats, std::string_view only,
+                 std::vector<Timing>& timings) {
   Timer timer(device, baseline, sizes, timings);
   const auto wanted = [&](std::string_view kernel) { return only.empty() || only == kernel; };
   if (wanted("linear")) {
-    for (const WeightShape& shape : sizes.weights) timer.linear(shape);
+    for (const WeightShape& shape : sizes.weights) timer.linear(shape, name_of(shape.type));
+    for (WeightShape shape = sizes.quantized_weight; const Format& format : formats) {
+      shape.quantization = format.as_served;
+      timer.linear(shape, format.name);
+    }
   }
   if (wanted("attention")) {
     for (const Batch& batch : sizes.batches) timer.attention(batch);

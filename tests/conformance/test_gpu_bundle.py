@@ -50,6 +50,7 @@ def test_every_stage_passes(bundle):
     assert set(stages.values()) == {"passed"}
     suites = {f"cuda_{path.stem}" for path in ROOT.glob("tests/cuda/*_test.cc")}
     assert set(stages) > suites | {"selftest --bench", "Serving: 4 at once, 40 in, 4 out"}
+    assert "Serving w4a16: 4 at once, 40 in, 4 out" in stages
     assert "small: 4 completed and 0 failed" in report
 
 

@@ -45,6 +45,11 @@ def test_the_cpu_passes_and_is_timed():
     assert report["device"].startswith("CPU") and not report["simulated"]
     assert {timing["speed_against_cublaslt"] for timing in report["timings"]} == {None}
 
+    names = selftest("-q", "?", status=1).stderr.split("the formats are")[1].split()
+    products = {check["format"] for check in report["checks"] if check["kernel"] == "linear"}
+    assert products == {*names, "mixed", None}
+    assert {timing["problem"].split()[0] for timing in report["timings"]} > set(names)
+
 
 def test_one_kernel_on_one_instruction_set():
     table = selftest("attention", "--small", "--instruction-set", "portable", "--threads", "1")
@@ -75,11 +80,12 @@ def test_every_flag_is_documented():
 
 @needs_simulator
 def test_the_simulated_gpu_passes_and_is_held_against_cublaslt():
-    report = report_of("--bench", runner=simulator(arch="sm_120a"))
+    report = report_of("--bench", "-q", "nvfp4", runner=simulator(arch="sm_120a"))
     assert_complete(report)
     assert report["simulated"]
     for timing in report["timings"]:
-        assert (timing["speed_against_cublaslt"] is None) == (timing["kernel"] != "linear")
+        has_peer = timing["kernel"] == "linear" and "nvfp4" not in timing["problem"]
+        assert (timing["speed_against_cublaslt"] is not None) == has_peer
 
 
 @needs_simulator
@@ -91,7 +97,7 @@ def test_simulated_times_are_not_passed_off_as_a_gpus():
 
 @needs_simulator
 def test_a_fault_fails_the_check_that_meets_it():
-    report = report_of("lookup", runner=simulator(inject="fault:1"), status=1)
+    report = report_of("lookup", "-q", "none", runner=simulator(inject="fault:1"), status=1)
     assert not report["passed"]
     assert "the GPU failed" in report["checks"][0]["failure"]
 
