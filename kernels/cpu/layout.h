@@ -48,8 +48,10 @@ struct KvLayout {
   int values_offset() const { return head_size * kBlockTokens; }
   int head_elements() const { return values_offset() + kBlockTokens * value_stride(); }
 
-  std::uint16_t* keys(const KvPages& pages, int block, int head) const {
-    return reinterpret_cast<std::uint16_t*>(pages.data + block * pages.stride) +
+  // `Cell` has the size of the pages' type.
+  template <class Cell>
+  Cell* keys(const KvPages& pages, int block, int head) const {
+    return reinterpret_cast<Cell*>(pages.data + block * pages.stride) +
            static_cast<std::ptrdiff_t>(head) * head_elements();
   }
 };

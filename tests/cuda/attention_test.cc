@@ -43,7 +43,7 @@ class Rig {
     for (int index = 0; index < ceil_div(workload.context, kBlockTokens); ++index) {
       for (auto& table : tables_) table.push_back(blocks++);
     }
-    const std::size_t stride = device.kv_block_bytes(workload.heads);
+    const std::size_t stride = device.kv_block_bytes(workload.heads, KvType::kNarrow);
     cache_ = device.upload(std::vector(blocks * stride / 2, filler), type);
     op.heads = workload.heads;
     op.cache = {cache_.data(), stride};

@@ -9,6 +9,7 @@
 #include "kernels/quant/row.h"
 #include "kernels/reference/device.h"
 #include "tests/support/catch.h"
+#include "tests/support/e4m3_cache.h"
 
 namespace sluice::test {
 namespace {
@@ -96,6 +97,19 @@ TEST_CASE("embedding reads back exactly what a quantized table stands for") {
 TEST_CASE("attention matches the reference, with the same bits in decode and prefill") {
   for (std::uint32_t seed = 0; seed < 48; ++seed) check_everywhere(AttentionCase::random(seed));
   check_everywhere(AttentionCase{.heads = {2, 1, 18}, .lengths = {560, 17}, .rope = true});
+}
+
+TEST_CASE("attention does the same with an fp8 cache") {
+  for (std::uint32_t seed = 0; seed < 16; ++seed)
+    check_everywhere(AttentionCase::random(seed).in_e4m3());
+}
+
+TEST_CASE("an fp8 cache rounds to the nearest, saturates and keeps a NaN") {
+  check_e4m3_cache(*reference::make_device());
+  for (const cpu::Routines* routines : cpu::supported_routines()) {
+    INFO(routines->name);
+    check_e4m3_cache(*cpu::make_device(1, *routines));
+  }
 }
 
 TEST_CASE("embedding reads back exactly what was loaded") {

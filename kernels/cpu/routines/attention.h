@@ -3,9 +3,9 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdint>
 
 #include "kernels/cpu/routines.h"
+#include "kernels/cpu/routines/kv_cells.h"
 #include "kernels/cpu/routines/rows.h"
 #include "kernels/cpu/simd/simd.h"
 
@@ -32,11 +32,21 @@ inline void norm_and_rotate(const Attention& op, const std::optional<Norm>& norm
   }
 }
 
-// Saturates, since one infinity in the cache would turn even a weight of 0 into NaN.
-inline void narrow(const float* head, int size, std::uint16_t* out) {
-  scan(head, size, 0, [&](int, int at, Reg x) {
-    store_f16(out + at, min(max(x, splat(-kLargestF16)), splat(kLargestF16)));
-  });
+// The value lies `heads.kv` heads after the key.
+template <class Cells>
+void cache(const Attention& op, const float* key, int block, int slot, int kv_head) {
+  using Cell = typename Cells::Cell;
+  const int size = op.heads.size;
+  const auto narrow = [&](int heads_on, Cell* out) {
+    const Cells cells(op.cache, kv_head + heads_on);
+    scan(key + heads_on * size, size, 0, [&](int, int at, Reg x) { cells.store(out + at, x); });
+  };
+  const KvLayout layout{size};
+  Cell* keys = layout.keys<Cell>(op.cache, block, kv_head);
+  Cell narrowed[kMaxHeadSize];
+  narrow(0, narrowed);
+  for (int i = 0; i < size; ++i) keys[i * kBlockTokens + slot] = narrowed[i];
+  narrow(op.heads.kv, keys + layout.values_offset() + slot * layout.value_stride());
 }
 
 inline void append(const Attention& op, const SequenceRows& sequence, int token, int kv_head) {
@@ -44,24 +54,21 @@ inline void append(const Attention& op, const SequenceRows& sequence, int token,
   const int row = sequence.first_row + token;
   float* queries = op.qkv.row(row) + kv_head * heads.group() * heads.size;
   float* key = op.qkv.row(row) + (heads.query + kv_head) * heads.size;
-  const float* value = key + heads.kv * heads.size;
   for (int head = 0; head < heads.group(); ++head) {
     norm_and_rotate(op, op.query_norm, row, queries + head * heads.size);
   }
   norm_and_rotate(op, op.key_norm, row, key);
 
-  const KvLayout layout{heads.size};
   const int position = sequence.position + token;
-  const int slot = position % kBlockTokens;
-  std::uint16_t* keys = layout.keys(op.cache, sequence.blocks[position / kBlockTokens], kv_head);
-  std::uint16_t narrowed[kMaxHeadSize];
-  narrow(key, heads.size, narrowed);
-  for (int i = 0; i < heads.size; ++i) keys[i * kBlockTokens + slot] = narrowed[i];
-  narrow(value, heads.size, keys + layout.values_offset() + slot * layout.value_stride());
+  const auto put = op.cache.type == KvType::kE4M3 ? cache<E4M3Cells> : cache<F16Cells>;
+  put(op, key, sequence.blocks[position / kBlockTokens], position % kBlockTokens, kv_head);
 }
 
 // One tile of queries against one segment of positions, which count from the segment's start.
+template <class Cells>
 class SegmentAttention {
+  using Cell = typename Cells::Cell;
+
  public:
   SegmentAttention(const Attention& op, const QueryTile& tile, int segment)
       : op_(op),
@@ -88,27 +95,28 @@ class SegmentAttention {
   }
 
   // The block that holds `position`. Out of range it is the nearest, for scores that get masked.
-  const std::uint16_t* block_at(int position) const {
+  const Cell* block_at(int position) const {
     const int index = (origin_ + std::clamp(position, range_.begin, range_.end - 1)) / kBlockTokens;
-    return layout_.keys(op_.cache, tile_.sequence->blocks[index], tile_.kv_head);
+    return layout_.keys<Cell>(op_.cache, tile_.sequence->blocks[index], tile_.kv_head);
   }
 
   void gather_queries() {
     const int group = op_.heads.group();
     const int size = op_.heads.size;
+    const float scale = op_.scale * Cells(op_.cache, tile_.kv_head).unit();
     for (int r = 0; r < tile_.count; ++r) {
       const int query = tile_.first + r;
       const float* head = op_.qkv.row(tile_.sequence->first_row + query / group) +
                           (tile_.kv_head * group + query % group) * size;
-      scan(head, size, 0, [&](int, int at, Reg x) { store(&queries_[r][at], x * op_.scale); });
+      scan(head, size, 0, [&](int, int at, Reg x) { store(&queries_[r][at], x * scale); });
     }
   }
 
   template <int Rows>
   [[gnu::noinline]] void score() {
     for (int position = range_.begin / kStep * kStep; position < range_.end; position += kStep) {
-      const std::uint16_t* keys[kTileCols];
-      const std::uint16_t* next_keys[kTileCols];
+      const Cell* keys[kTileCols];
+      const Cell* next_keys[kTileCols];
       SLUICE_UNROLL
       for (int c = 0; c < kTileCols; ++c) {
         keys[c] = block_at(position + c * kWidth) + (position + c * kWidth) % kBlockTokens;
@@ -119,7 +127,7 @@ class SegmentAttention {
         Reg columns[kTileCols];
         SLUICE_UNROLL
         for (int c = 0; c < kTileCols; ++c) {
-          columns[c] = load_f16(keys[c] + i * kBlockTokens);
+          columns[c] = Cells::load(keys[c] + i * kBlockTokens);
           if (c * kWidth % kBlockTokens != 0) continue;
           // Blocks are too small and scattered for the hardware to see these coming.
           __builtin_prefetch(next_keys[c] + i * kBlockTokens);
@@ -156,6 +164,7 @@ class SegmentAttention {
   template <int Rows>
   [[gnu::noinline]] void sum_values(Softmax* out) const {
     const int stride = layout_.value_stride();
+    const float unit = Cells(op_.cache, op_.heads.kv + tile_.kv_head).unit();
     for (int element = 0; element < stride; element += kStep) {
       int offsets[kTileCols];  // columns past the end of the head repeat its last one
       SLUICE_UNROLL
@@ -164,19 +173,20 @@ class SegmentAttention {
       Tile<Rows, kTileCols> tile;
       for (int position = range_.begin; position < range_.end;) {
         const int block_end = std::min(round_up(position + 1, kBlockTokens), range_.end);
-        const std::uint16_t* value =
+        const Cell* value =
             block_at(position) + layout_.values_offset() + position % kBlockTokens * stride;
         for (; position < block_end; ++position, value += stride) {
           Reg columns[kTileCols];
           SLUICE_UNROLL
-          for (int c = 0; c < kTileCols; ++c) columns[c] = load_f16(value + offsets[c]);
+          for (int c = 0; c < kTileCols; ++c) columns[c] = Cells::load(value + offsets[c]);
           tile.add(&weights_[0][position], kPositionSegment, columns);
         }
       }
       SLUICE_UNROLL
       for (int r = 0; r < Rows; ++r) {
         SLUICE_UNROLL
-        for (int c = 0; c < kTileCols; ++c) store(out[r].weighted + offsets[c], tile.at[r][c]);
+        for (int c = 0; c < kTileCols; ++c)
+          store(out[r].weighted + offsets[c], tile.at[r][c] * unit);
       }
     }
   }
@@ -191,7 +201,11 @@ class SegmentAttention {
 };
 
 inline void attend(const Attention& op, const QueryTile& tile, int segment, Softmax* out) {
-  SegmentAttention(op, tile, segment).run(out);
+  if (op.cache.type == KvType::kE4M3) {
+    SegmentAttention<E4M3Cells>(op, tile, segment).run(out);
+  } else {
+    SegmentAttention<F16Cells>(op, tile, segment).run(out);
+  }
 }
 
 inline void merge(Softmax& total, const Softmax& next, int head_size) {

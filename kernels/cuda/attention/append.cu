@@ -1,5 +1,6 @@
 // A few neighbouring lanes take one head. Each holds four elements of its first half and the four
 // that they turn with, so a rotation needs no exchange.
+#include "kernels/cuda/attention/e4m3.cuh"
 #include "kernels/cuda/attention/kernels.h"
 #include "kernels/cuda/primitives/narrow.cuh"
 #include "kernels/cuda/primitives/warp.cuh"
@@ -50,6 +51,14 @@ template <class Visit>
 __device__ void for_each_element(Visit visit) {
 #pragma unroll
   for (int i = 0; i < 2 * kRun; ++i) visit(i / kRun, i % kRun);
+}
+
+__device__ void store_e4m3(const Share& x, float scale, std::byte* row, int first, int size) {
+  for_each_element([&](int side, int i) {
+    const int element = first + side * size / 2 + i;
+    row[e4m3_place(element)] = std::byte{round_to_e4m3(__fdiv_rn(x.at[side][i], scale))};
+    if (size % 16 != 0 && element + 8 >= size) row[e4m3_place(element + 8)] = std::byte{0};
+  });
 }
 
 __device__ float head_sum(float value, int lanes) {
@@ -121,12 +130,21 @@ __global__ void __launch_bounds__(AppendParams::kThreads) attention_append(const
     rotate(x, load_floats(p.rotations + row * heads.size + first, half));
   }
 
-  if (!is_query) {
-    const int kv_head = head - heads.query - (is_value ? heads.kv : 0);
-    place = key_page(p.cache, heads, slot / kBlockTokens, kv_head) +
-            (is_value ? page_elements(heads) : 0) + slot % kBlockTokens * heads.size + first;
+  const bool is_e4m3 = p.cache.type == KvType::kE4M3;
+  if (is_query) {
+    return is_e4m3 ? store_narrow<DType::kF16>(x, place, half)
+                   : store_narrow<kType>(x, place, half);
   }
-  store_narrow<kType>(x, place, half);
+  const int page = page_bytes(heads, p.cache.type);
+  const int kv_head = head - heads.query - (is_value ? heads.kv : 0);
+  std::byte* cached = key_page(p.cache, page, slot / kBlockTokens, kv_head) +
+                      (is_value ? page : 0) +
+                      slot % kBlockTokens * page_row_bytes(heads, p.cache.type);
+  if (is_e4m3) {
+    store_e4m3(x, cache_scale(p.cache, head - heads.query), cached, first, heads.size);
+  } else {
+    store_narrow<kType>(x, reinterpret_cast<std::uint16_t*>(cached) + first, half);
+  }
 }
 
 }  // namespace

@@ -23,6 +23,7 @@ class TaskRunner {
         task_(task),
         head_(head),
         shared_(shared),
+        scale_(p.scale * cache_unit(p.cache, S::kCache, head)),
         tile_(task.begin & -S::kTokens),
         reader_(p, task, head, tile_),
         // The vote tells the compiler that the warp does not diverge on this.
@@ -108,7 +109,7 @@ class TaskRunner {
     reader_.copy_keys(keys(stage_));
     if (!has_queries_) return;
     typename Warp::Scores scores = Warp::collect(own, board());
-    Warp::scale(scores, p_.scale);
+    Warp::scale(scores, scale_);
     if (tile_ + S::kTokens - 1 > task_.position || last_position_ - tile_ >= p_.window) {
       Warp::mask(scores, {positions_[0] - tile_, positions_[1] - tile_}, p_.window);
     }
@@ -118,7 +119,10 @@ class TaskRunner {
   // No copy is under way: the reader starts none beyond the task's end.
   __device__ void store_results(const Sums& total) const {
     __syncthreads();
-    if (has_queries_) Warp::store_means(total, shared_);
+    if (has_queries_) {
+      Warp::store_means(total, cache_unit(p_.cache, S::kCache, p_.heads.kv + head_),
+                        S::kIsE4M3 ? p_.out_type : kType, shared_);
+    }
     __syncthreads();
     for_each_query_chunk<S>(task_.queries, [&](int query, int element, std::uint32_t offset) {
       if (element >= p_.heads.size) return;
@@ -131,7 +135,8 @@ class TaskRunner {
   const Task& task_;
   int head_;
   std::byte* shared_;
-  int tile_;  // its first position
+  float scale_;  // of the scores
+  int tile_;     // its first position
   int stage_ = 0;
   CacheReader<S> reader_;
   bool has_queries_;  // if not, the warp only copies
@@ -140,35 +145,37 @@ class TaskRunner {
   Warp warp_;
 };
 
-template <DType kType, int kWidth, bool kTall>
-__global__ void __launch_bounds__(Shape<kWidth, kTall>::kThreads, Shape<kWidth, kTall>::kResident)
+// `kType` is that of the operands.
+template <DType kType, class S>
+__global__ void __launch_bounds__(S::kThreads, S::kResident)
     attention_attend(const AttendParams p) {
   extern __shared__ __align__(128) uint4 shared[];
   const Task task = load_task(p.tasks + blockIdx.x / p.heads.kv);
   if (task.queries == 0) return;
-  TaskRunner<kType, Shape<kWidth, kTall>>(p, task, static_cast<int>(blockIdx.x % p.heads.kv),
-                                          reinterpret_cast<std::byte*>(shared))
+  TaskRunner<kType, S>(p, task, static_cast<int>(blockIdx.x % p.heads.kv),
+                       reinterpret_cast<std::byte*>(shared))
       .run();
 }
 
-template <DType kType, bool kTall>
+template <DType kType, KvType kCache, bool kTall>
 AttendKernel kernel_of_width(int width) {
   switch (width) {
-    case 64: return attention_attend<kType, 64, kTall>;
-    case 128: return attention_attend<kType, 128, kTall>;
-    default: return attention_attend<kType, 256, kTall>;
+    case 64: return attention_attend<kType, Shape<64, kTall, kCache>>;
+    case 128: return attention_attend<kType, Shape<128, kTall, kCache>>;
+    default: return attention_attend<kType, Shape<256, kTall, kCache>>;
   }
 }
 
-template <DType kType>
+template <DType kType, KvType kCache = KvType::kNarrow>
 AttendKernel kernel_of(Tiling tiling) {
-  return tiling.tall ? kernel_of_width<kType, true>(tiling.width)
-                     : kernel_of_width<kType, false>(tiling.width);
+  return tiling.tall ? kernel_of_width<kType, kCache, true>(tiling.width)
+                     : kernel_of_width<kType, kCache, false>(tiling.width);
 }
 
 }  // namespace
 
-AttendKernel attend_kernel(DType type, Tiling tiling) {
+AttendKernel attend_kernel(DType type, KvType cache, Tiling tiling) {
+  if (cache == KvType::kE4M3) return kernel_of<DType::kF16, KvType::kE4M3>(tiling);
   return type == DType::kBF16 ? kernel_of<DType::kBF16>(tiling) : kernel_of<DType::kF16>(tiling);
 }
 

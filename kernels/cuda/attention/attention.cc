@@ -133,6 +133,7 @@ void record_pass(Step& step, const Attention& op, const Pass& pass) {
       .tasks = pass.tasks,
       .qkv = op.qkv.row<std::uint16_t>(0),
       .out = op.out.row<std::uint16_t>(0),
+      .out_type = op.out.type,
       .cache = op.cache,
       .partials = partials_in_scratch(step, op.heads),
       .heads = op.heads,
@@ -141,7 +142,7 @@ void record_pass(Step& step, const Attention& op, const Pass& pass) {
       .window = op.window > 0 ? std::min(op.window, kEndlessWindow) : kEndlessWindow,
       .scale = op.scale * std::numbers::log2e_v<float>};
   step.launch(
-      attend_kernel(op.qkv.type, pass.tiling),
+      attend_kernel(op.qkv.type, op.cache.type, pass.tiling),
       {dim3(pass.counts.tasks * op.heads.kv), pass.tiling.threads(), pass.tiling.shared_bytes()},
       params);
 
@@ -156,8 +157,8 @@ void record_pass(Step& step, const Attention& op, const Pass& pass) {
 
 }  // namespace
 
-std::size_t kv_block_bytes(const Heads& heads) {
-  return sizeof(std::uint16_t) * heads.kv * 2 * page_elements(heads);
+std::size_t kv_block_bytes(const Heads& heads, KvType type) {
+  return std::size_t{2} * heads.kv * page_bytes(heads, type);
 }
 
 Needs attention_needs(const Traits& traits, const Workload& workload) {

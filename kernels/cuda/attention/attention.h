@@ -7,7 +7,7 @@
 namespace sluice::kernels::cuda {
 
 // Of one layer; a multiple of 16.
-std::size_t kv_block_bytes(const Heads& heads);
+std::size_t kv_block_bytes(const Heads& heads, KvType type);
 
 // Throws Error for heads that the kernels cannot take.
 Needs attention_needs(const Traits& traits, const Workload& workload);

@@ -38,7 +38,7 @@ class Band {
   __device__ static int query(int side) { return first_query() + lane_index() / 4 + 8 * side; }
 
   __device__ void load_queries(std::uint32_t tile) {
-    const Place<S> place(first_query() + lane_index() % 16, lane_index() / 16);
+    const Place<S::kChunks> place(first_query() + lane_index() % 16, lane_index() / 16);
 #pragma unroll
     for (int k = 0; k < S::kWidth / 16; ++k) {
       load_matrices(queries_[k], tile + place.plus(0, 2 * k));
@@ -47,14 +47,14 @@ class Band {
 
   // Against this slice of the tile's tokens.
   __device__ OwnScores score(std::uint32_t keys) const {
-    const Place<S> place(slice() * kOwnTokenFragments * 8 + lane_index() % 8, lane_index() / 8);
+    const KeyTile<S> tile(keys, slice() * kOwnTokenFragments * 8);
     OwnScores scores;
 #pragma unroll
     for (int k = 0; k < S::kWidth / 16; k += 2) {
 #pragma unroll
       for (int n = 0; n < kOwnTokenFragments; ++n) {
         std::uint32_t key[4];
-        load_matrices(key, keys + place.plus(8 * n, 2 * k));
+        tile.load(key, 8 * n, 16 * k);
         mma<kType>(scores.at[n], queries_[k], key[0], key[1]);
         mma<kType>(scores.at[n], queries_[k + 1], key[2], key[3]);
       }
@@ -106,7 +106,7 @@ class Band {
       sums.softmax[side].sum += score;
     });
 
-    const Place<S> place(lane_index() % 16, slice() * kOwnChunks + lane_index() / 16);
+    const ValueTile<S> tile(values, slice() * kOwnChunks * kChunkElements);
 #pragma unroll
     for (int k = 0; k < kTokenFragments; k += 2) {
       const auto& low = scores.at[k];
@@ -117,7 +117,7 @@ class Band {
 #pragma unroll
       for (int n = 0; n < kOwnChunks; n += 2) {
         std::uint32_t value[4];
-        load_matrices_transposed(value, values + place.plus(8 * k, n));
+        tile.load(value, 8 * k, 8 * n);
         mma<kType>(sums.weighted.at[n], weights, value[0], value[1]);
         mma<kType>(sums.weighted.at[n + 1], weights, value[2], value[3]);
       }
@@ -174,16 +174,18 @@ class Band {
   }
 
   // Into a tile in shared memory.
-  __device__ static void store_means(const Sums& total, std::byte* tile) {
-    const Place<S> place(query(0), slice() * kOwnChunks);
+  __device__ static void store_means(const Sums& total, float unit, DType type, std::byte* tile) {
+    const Place<S::kChunks> place(query(0), slice() * kOwnChunks);
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
-      const float factor = normalizer(total.softmax[side]);
+      const float factor = normalizer(total.softmax[side], unit);
 #pragma unroll
       for (int n = 0; n < kOwnChunks; ++n) {
-        const auto& sums = total.weighted.at[n];
+        const float first = total.weighted.at[n][2 * side] * factor;
+        const float second = total.weighted.at[n][2 * side + 1] * factor;
         reinterpret_cast<std::uint32_t*>(tile + place.plus(8 * side, n))[lane_index() % 4] =
-            pack_finite<kType>(sums[2 * side] * factor, sums[2 * side + 1] * factor);
+            type == DType::kBF16 ? pack_finite<DType::kBF16>(first, second)
+                                 : pack_finite<DType::kF16>(first, second);
       }
     }
   }

@@ -11,11 +11,23 @@ namespace sluice::kernels::cuda {
 
 // A block of the cache is [KV head][keys, then values][token][element]. A "page" is one head's keys
 // or values in one block: contiguous, so that a warp reads it in whole lines.
-constexpr int page_elements(const Heads& heads) { return kBlockTokens * heads.size; }
+constexpr int page_row_bytes(const Heads& heads, KvType type) {
+  return type == KvType::kE4M3 ? round_up(heads.size, kChunkBytes) : 2 * heads.size;
+}
 
-constexpr std::uint16_t* key_page(const KvPages& cache, const Heads& heads, int block, int head) {
-  void* start = cache.data + block * cache.stride;
-  return static_cast<std::uint16_t*>(start) + head * 2 * page_elements(heads);
+constexpr int page_bytes(const Heads& heads, KvType type) {
+  return kBlockTokens * page_row_bytes(heads, type);
+}
+
+constexpr std::byte* key_page(const KvPages& cache, int page_bytes, int block, int head) {
+  return cache.data + block * cache.stride + head * 2 * page_bytes;
+}
+
+// In E4M3 a row is padded with zeros to whole chunks, and a chunk's elements are in the order
+// 0 8 1 9 2 10 and so on. Then whether or not ldmatrix transposes, the even and the odd bytes that
+// it gives a lane are each a register of an mma's fragment.
+constexpr int e4m3_place(int element) {
+  return element / 16 * 16 + element % 8 * 2 + element / 8 % 2;
 }
 
 // Of a softmax over some positions. Scores are in units of log 2.
@@ -36,6 +48,7 @@ struct Partials {
 };
 
 // Norms and rotates queries in place, and keys on their way into the cache along with the values.
+// With an E4M3 cache, queries become f16.
 // The grid is (rows, groups of heads).
 struct AppendParams {
   static constexpr int kThreads = 128;
@@ -60,6 +73,7 @@ struct AttendParams {
   const Task* tasks;
   const std::uint16_t* qkv;
   std::uint16_t* out;
+  DType out_type;
   KvPages cache;
   Partials partials;
   Heads heads;
@@ -73,7 +87,7 @@ using AppendKernel = void (*)(AppendParams);
 using AttendKernel = void (*)(AttendParams);
 
 AppendKernel append_kernel(DType type);
-AttendKernel attend_kernel(DType type, Tiling tiling);
+AttendKernel attend_kernel(DType type, KvType cache, Tiling tiling);
 AttendKernel merge_kernel(DType type);
 
 }  // namespace sluice::kernels::cuda

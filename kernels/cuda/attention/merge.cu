@@ -1,5 +1,6 @@
 // Joins the partials of split tasks. A kernel of its own spreads this over the GPU, where the last
 // block to finish a task would do it alone.
+#include "kernels/cuda/attention/e4m3.cuh"
 #include "kernels/cuda/attention/segments.cuh"
 #include "kernels/cuda/attention/task.cuh"
 #include "kernels/cuda/primitives/narrow.cuh"
@@ -46,7 +47,7 @@ __global__ void __launch_bounds__(AttendParams::kMergeThreads)
     }
   }
 
-  const float factor = normalizer(total);
+  const float factor = normalizer(total, cache_unit(p.cache, p.cache.type, p.heads.kv + head));
   std::uint16_t* out = p.out + query_offset(p, task, head, query, p.heads.query) + element;
   *reinterpret_cast<uint2*>(out) = {pack_finite<kType>(sum.x * factor, sum.y * factor),
                                     pack_finite<kType>(sum.z * factor, sum.w * factor)};

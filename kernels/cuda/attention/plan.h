@@ -12,8 +12,9 @@
 
 namespace sluice::kernels::cuda {
 
-// Heads are copied in chunks of 16 bytes.
-inline constexpr int kChunkElements = 8;
+// Heads are copied in chunks.
+inline constexpr int kChunkBytes = 16;
+inline constexpr int kChunkElements = 8;  // of 16 bits
 
 // A query is one head of one row. The queries of a sequence that share a KV head are numbered row
 // by row, and a block of threads takes a tile of them, so that it reads keys and values just once.

@@ -37,7 +37,9 @@ __device__ __forceinline__ Join join_softmax(Softmax& total, Softmax segment) {
   return join;
 }
 
-// Turns weighted sums into means.
-__device__ __forceinline__ float normalizer(Softmax total) { return __fdividef(1, total.sum); }
+// Turns weighted sums of values in some `unit` into means.
+__device__ __forceinline__ float normalizer(Softmax total, float unit) {
+  return __fdividef(1, total.sum) * unit;
+}
 
 }  // namespace sluice::kernels::cuda

@@ -59,4 +59,12 @@ __device__ __forceinline__ void load_matrices_transposed(std::uint32_t (&out)[4]
                : "memory");
 }
 
+__device__ __forceinline__ void load_matrices_transposed(std::uint32_t (&out)[2],
+                                                         std::uint32_t row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
+               : "=r"(out[0]), "=r"(out[1])
+               : "r"(row)
+               : "memory");
+}
+
 }  // namespace sluice::kernels::cuda
