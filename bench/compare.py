@@ -1,11 +1,13 @@
-"""Runs sluice and llama-server in turns on the same 16-bit weights and threads.
+"""Runs sluice and llama-server in turns on the same weights and threads.
 
 Prints Markdown tables of medians, with the range in brackets, and writes every sample as JSON.
 llama-server is tried in several settings, and its best in each workload is the one compared.
+At 16 bits sluice reads safetensors; quantized, both read one GGUF file that llama-quantize made.
 """
 
 import argparse
 import dataclasses
+import itertools
 import json
 import os
 import re
@@ -16,13 +18,20 @@ from pathlib import Path
 
 import checkpoints
 import gguf_export
+import perplexity
 from checkpoints import Checkpoint
 from results import MB, ShapeResult, WorkloadResult, markdown
 from servers import WORKLOADS, Workload, peer_command, running, sluice_command
 
 BUILD = Path(__file__).resolve().parent.parent / "build"
 SHAPES = ["smollm2-135m", "llama-3.2-1b"]
-PEER_SETTINGS = ["bf16:on", "bf16:off", "f16:on", "f16:off"]  # weights:flash attention
+QUANTIZED = ["Q4_0", "Q4_K_M", "Q8_0"]
+# For each choice of --weights, llama-server's settings: a file's type, and flash attention.
+SETTINGS_FOR = {
+    "16-bit": ["bf16:on", "bf16:off", "f16:on", "f16:off"],
+    **{kind: [f"{kind}:on", f"{kind}:off"] for kind in QUANTIZED},
+}
+PEER_SETTINGS = [setting for settings in SETTINGS_FOR.values() for setting in settings]
 MEMORY_ALLOWANCE = 150 * MB
 
 
@@ -39,6 +48,7 @@ def parse_arguments() -> argparse.Namespace:
     add("llama_server", type=Path, help="a llama-server binary compiled for this CPU")
     add("--sluice", type=Path, default=BUILD / "sluice")
     add("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
+    add("--weights", nargs="+", choices=list(SETTINGS_FOR), default=list(SETTINGS_FOR))
     add("--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
     add("--rounds", type=int, default=3)
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
@@ -51,7 +61,9 @@ def parse_arguments() -> argparse.Namespace:
         help=f"the settings to try, of {', '.join(PEER_SETTINGS)} (default: all)",
     )
     add("--peer-args", type=shlex.split, default=[], help="more flags for llama-server")
-    add("--work-dir", type=Path, default=BUILD / "bench", help="holds up to 8 GB of models")
+    add("--text", type=Path, help="also compare perplexity on it, for quantized real models")
+    add("--chunks", type=int, default=40, help="of 512 tokens of that text")
+    add("--work-dir", type=Path, default=BUILD / "bench", help="holds up to 11 GB of models")
     add("--json", type=Path, help="default: results.json in the work folder")
     arguments = parser.parse_args()
     if arguments.rounds < 1:
@@ -61,33 +73,59 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"{binary} is not a file")
     arguments.llama_server = arguments.llama_server.absolute()
     arguments.sluice = arguments.sluice.absolute()
+    arguments.llama_quantize = arguments.llama_server.with_name("llama-quantize")
+    arguments.llama_perplexity = arguments.llama_server.with_name("llama-perplexity")
+    if set(arguments.weights) & set(QUANTIZED) and not arguments.llama_quantize.is_file():
+        parser.error(f"{arguments.llama_quantize} is missing; build it, or give --weights 16-bit")
+    if arguments.text and not arguments.llama_perplexity.is_file():
+        parser.error(f"{arguments.llama_perplexity} is missing, and --text needs it")
     return arguments
 
 
 class Comparison:
-    """Of one shape. Every sample comes from a fresh process, and only one runs at a time."""
+    """Of one shape and type. Every sample comes from a fresh process, and one runs at a time."""
 
-    def __init__(self, checkpoint: Checkpoint, arguments: argparse.Namespace) -> None:
+    def __init__(self, checkpoint: Checkpoint, weights: str, arguments: argparse.Namespace) -> None:
         self.checkpoint = checkpoint
         self.arguments = arguments
-        self.sluice = sluice_command(arguments.sluice, checkpoint.source, arguments.threads)
+        self.weights = weights
+        title, self.model, self.weight_bytes = (
+            checkpoint.name,
+            checkpoint.source,
+            checkpoint.weight_bytes,
+        )
+        if weights in QUANTIZED:
+            file = self.gguf(weights)
+            title, self.model, self.weight_bytes = (
+                f"{title} {weights}",
+                str(file),
+                file.stat().st_size,
+            )
+        self.sluice = sluice_command(arguments.sluice, self.model, arguments.threads)
         self.result = ShapeResult(
-            checkpoint.name, {name: self.empty_result(name) for name in arguments.workloads}
+            title, {name: self.empty_result(name) for name in arguments.workloads}
         )
         self.ggufs = {
-            setting: gguf_export.export(checkpoint, setting.split(":")[0], arguments.work_dir)
+            setting: self.gguf(setting.split(":")[0])
             for result in self.result.workloads.values()
             for setting in result.peer
         }
 
+    def gguf(self, kind: str) -> Path:
+        work_dir, llama_quantize = self.arguments.work_dir, self.arguments.llama_quantize
+        if kind in QUANTIZED:
+            return gguf_export.quantize(self.checkpoint, kind, work_dir, llama_quantize)
+        return gguf_export.export(self.checkpoint, kind, work_dir)
+
     def empty_result(self, name: str) -> WorkloadResult:
         workload = WORKLOADS[name]
         kv_in_use = self.checkpoint.kv_bytes(workload.streams * workload.context)
-        chosen = [setting for only, setting in self.arguments.peer if only in ("", name)]
+        settings = SETTINGS_FOR[self.weights]
+        chosen = [s for only, s in self.arguments.peer if only in ("", name) and s in settings]
         return WorkloadResult(
             workload.title,
-            memory_budget=self.checkpoint.weight_bytes + kv_in_use + MEMORY_ALLOWANCE,
-            peer={setting: [] for setting in chosen or PEER_SETTINGS},
+            memory_budget=self.weight_bytes + kv_in_use + MEMORY_ALLOWANCE,
+            peer={setting: [] for setting in chosen or settings},
         )
 
     def run_sluice(self, workload: Workload, result: WorkloadResult, seed: int) -> None:
@@ -112,11 +150,19 @@ class Comparison:
             for run in order:
                 run(WORKLOADS[name], result, index)
         with running(self.sluice) as server:
-            seconds = server.seconds_to_first_answer(self.checkpoint.source)
+            seconds = server.seconds_to_first_answer(self.model)
         self.result.first_answer_s.append(seconds)
 
+    def score_text(self) -> None:
+        arguments = self.arguments
+        task = (Path(self.model), arguments.text, arguments.chunks, arguments.threads)
+        self.result.perplexities = (
+            perplexity.of_sluice(arguments.sluice, *task),
+            perplexity.of_peer(arguments.llama_perplexity, *task),
+        )
+
     def log(self, workload: Workload, who: str, speed: float) -> None:
-        print(f"{self.checkpoint.name}, {workload.title}: {who} {speed:.1f} tok/s", file=sys.stderr)
+        print(f"{self.result.name}, {workload.title}: {who} {speed:.1f} tok/s", file=sys.stderr)
 
 
 def version_of(binary: Path) -> str:
@@ -141,11 +187,13 @@ def main() -> None:
     arguments.work_dir.mkdir(parents=True, exist_ok=True)
     setup = describe_setup(arguments)
     shapes = []
-    for name in arguments.shapes:
-        comparison = Comparison(checkpoints.prepare(name, arguments.work_dir), arguments)
+    for name, weights in itertools.product(arguments.shapes, arguments.weights):
+        comparison = Comparison(checkpoints.prepare(name, arguments.work_dir), weights, arguments)
         os.sync()  # or writing back new files would compete with the first round
         for index in range(arguments.rounds):
             comparison.run_round(index)
+        if arguments.text and weights in QUANTIZED and name in checkpoints.REAL_MODELS:
+            comparison.score_text()
         shapes.append(comparison.result)
 
     record = {"version": 1, **setup, "shapes": [dataclasses.asdict(shape) for shape in shapes]}

@@ -1,5 +1,6 @@
-"""Writes a Llama checkpoint as a 16-bit GGUF, so that llama-server runs the same weights."""
+"""Writes a Llama checkpoint as GGUF, so that llama-server runs the same weights."""
 
+import subprocess
 from pathlib import Path
 
 import gguf
@@ -31,7 +32,7 @@ def add_tokenizer(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
     merges = tokenizer["model"]["merges"]
 
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")  # only text prompts depend on it, and those sent are ids
+    writer.add_tokenizer_pre("smollm")  # the real model's; the random one is sent only ids
     writer.add_token_list([texts[index] for index in ids])
     writer.add_token_types(
         [gguf.TokenType.CONTROL if index in added else gguf.TokenType.NORMAL for index in ids]
@@ -80,4 +81,17 @@ def export(checkpoint: Checkpoint, dtype: str, work_dir: Path) -> Path:
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+    return partial.rename(path)
+
+
+def quantize(checkpoint: Checkpoint, kind: str, work_dir: Path, llama_quantize: Path) -> Path:
+    """Has llama.cpp make a file such as Q4_K_M from the f16 one, unless it is there already."""
+    path = work_dir / f"{checkpoint.name}-{kind}.gguf"
+    if path.exists():
+        return path
+    partial = path.with_suffix(".partial")
+    command = [str(llama_quantize), str(export(checkpoint, "f16", work_dir)), str(partial), kind]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if result.returncode != 0:
+        raise RuntimeError(f"{' '.join(command)} failed:\n{result.stderr[-2000:]}")
     return partial.rename(path)

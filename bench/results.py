@@ -26,6 +26,7 @@ class ShapeResult:
     name: str
     workloads: dict[str, WorkloadResult]
     first_answer_s: list[float] = field(default_factory=list)
+    perplexities: tuple[float, float] | None = None  # Sluice's and llama.cpp's
 
 
 def summary(samples: list[float], digits: int = 1) -> str:
@@ -35,6 +36,17 @@ def summary(samples: list[float], digits: int = 1) -> str:
 
 def table(header: list[str], rows: list[list[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
+
+
+def perplexity_tables(shapes: list[ShapeResult]) -> list[str]:
+    rows = []
+    for shape in shapes:
+        if shape.perplexities:
+            ours, theirs = shape.perplexities
+            rows.append([shape.name, f"{ours:.3f}", f"{theirs:.3f}", f"{ours / theirs - 1:+.2%}"])
+    return (
+        [table(["Shape", "Sluice perplexity", "llama.cpp's", "Difference"], rows)] if rows else []
+    )
 
 
 def markdown(shapes: list[ShapeResult]) -> str:
@@ -58,5 +70,6 @@ def markdown(shapes: list[ShapeResult]) -> str:
                 ["Shape", "Workload", "Peak resident MB", "Weights + KV in use + 150 MB"], memory
             ),
             table(["Shape", "Seconds from start to first answer"], start),
+            *perplexity_tables(shapes),
         ]
     )
