@@ -401,6 +401,22 @@ TEST_CASE("up to 32 rows, a weight-only product reads at most 1.1 times its pack
   }
 }
 
+TEST_CASE("what a model's products read", "[.]") {
+  if (skipped_on_hardware()) return;
+  for (const auto& [outputs, cols] : {std::pair{4096, 4096}, {4096, 14336}, {28672, 4096}}) {
+    for (const int rows : {1, 8, 32}) {
+      const WeightShape shape{DType::kBF16, outputs, cols, false, kW4A16};
+      const GemmPlan plan = plan_quantized({shape, rows, kH100Multiprocessors}, method_of(shape));
+      const auto read = static_cast<double>(counts_of_decode(shape, rows).unique_load_bytes);
+      const auto packed = static_cast<double>(shape.packed_bytes());
+      const double from_memory = (read - static_cast<double>(plan.partial_bytes)) / packed;
+      fmt::print("{}x{}, {} rows: {:.3f}, or {:.3f} with partial sums\n", outputs, cols, rows,
+                 from_memory, read / packed);
+      CHECK(from_memory <= 1.1);
+    }
+  }
+}
+
 // They are written and read within one launch, and so stay in L2.
 TEST_CASE("a split product reads nothing more than its partial sums") {
   if (skipped_on_hardware()) return;
@@ -408,6 +424,7 @@ TEST_CASE("a split product reads nothing more than its partial sums") {
   const GemmPlan plan = plan_quantized({shape, 32, kH100Multiprocessors}, method_of(shape));
   REQUIRE(plan.split);
   const GpusimCounts all = counts_of_decode(shape, 32);
+  CHECK(all.unique_load_bytes >= shape.packed_bytes() + plan.partial_bytes);
   CHECK(all.unique_load_bytes - plan.partial_bytes <= 1.1 * shape.packed_bytes());
 }
 

@@ -17,6 +17,7 @@ template <DType kNarrow>
 struct Integers {
   static constexpr DType kType = kNarrow;
   static constexpr bool kHasOffsets = true;
+  static constexpr std::uint32_t kWidenedZeros = kType == DType::kF16 ? 0x64006400 : 0x43004300;
 
   __device__ explicit Integers(CodeType /*code*/) {}
 
@@ -26,7 +27,7 @@ struct Integers {
   }
 
   static __device__ std::uint32_t widen(std::uint32_t quad, int pair) {
-    return permute_bytes(quad, kType == DType::kF16 ? 0x64 : 0x43, pair == 0 ? 0x4140 : 0x4342);
+    return permute_bytes(quad, kWidenedZeros >> 24, pair == 0 ? 0x4140 : 0x4342);
   }
 };
 
@@ -35,6 +36,7 @@ struct BytesAsBF16 {
   using Narrower = Integers<DType::kBF16>;
   static constexpr DType kType = DType::kBF16;
   static constexpr bool kHasOffsets = true;
+  static constexpr std::uint32_t kWidenedZeros = Narrower::kWidenedZeros | kSigns;
 
   __device__ explicit BytesAsBF16(CodeType /*code*/) {}
 
@@ -185,7 +187,7 @@ class DecodedProduct {
     if constexpr (Decoder::kHasOffsets) {
       const std::uint32_t offsets = __shfl_sync(kAllLanes, levels.offsets[strip], step, 4);
       const bool has_minimums = layout_.offset == Offset::kMinimum;
-      zeros = has_minimums ? Decoder::widen(0, 0) ^ kSigns : offsets;
+      zeros = has_minimums ? Decoder::kWidenedZeros ^ kSigns : offsets;
       minimums = has_minimums ? offsets : 0;
     }
 

@@ -147,8 +147,8 @@ QuantizedGemm gemm_for_tile(int tile) {
   if constexpr (sizeof...(kOthers) > 0) {
     if (tile != kTile) return gemm_for_tile<Product, Kind, kOthers...>(tile);
   }
-  using Tile = PanelGeometry<kTile>;
-  return {quantized_gemm<Product<Kind, Tile>, Tile>, sizeof(SumTile<Tile>)};
+  using Shape = PanelGeometry<kTile>;
+  return {quantized_gemm<Product<Kind, Shape>, Shape>, sizeof(SumTile<Shape>)};
 }
 
 }  // namespace sluice::kernels::cuda
