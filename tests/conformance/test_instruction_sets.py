@@ -19,6 +19,7 @@ SOURCES = [
     "kernels/*.cc",
     "kernels/cpu/*.cc",
     "kernels/harness/*.cc",
+    "kernels/quant/*.cc",
     "kernels/reference/*.cc",
     "tests/kernels/tools/fingerprint.cc",
 ]
@@ -69,7 +70,8 @@ def native():
 
 
 def test_neon_under_qemu(native, tmp_path):
-    tool = build(tmp_path, "aarch64-linux-gnu-g++", [routines("neon"), routines("portable")])
+    tables = [routines("neon", "-march=armv8.2-a+dotprod"), routines("portable")]
+    tool = build(tmp_path, "aarch64-linux-gnu-g++", tables)
     found = fingerprints("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", tool)
     assert found == {"neon": native, "portable": native}
 

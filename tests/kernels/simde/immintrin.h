@@ -4,17 +4,33 @@
 #pragma GCC system_header
 
 #include_next <immintrin.h>
+#include <simde/x86/avx512/broadcast.h>
+#include <simde/x86/avx512/dpbusd.h>
+#include <simde/x86/avx512/dpwssd.h>
 #include <simde/x86/avx512/fmadd.h>
 #include <simde/x86/avx512/set1.h>
+#include <simde/x86/avx512/shuffle.h>
 
 #define _mm512_set1_ps simde_mm512_set1_ps
 #define _mm512_fmadd_ps simde_mm512_fmadd_ps
+#define _mm512_dpbusd_epi32 simde_mm512_dpbusd_epi32
+#define _mm512_dpwssd_epi32 simde_mm512_dpwssd_epi32
+#define _mm512_shuffle_epi8 simde_mm512_shuffle_epi8
+#define _mm512_maskz_broadcast_i32x4 simde_mm512_maskz_broadcast_i32x4
 
-// Debian's SIMDe lacks the f16 conversions, which work on each half alike. The mask must be full.
+// Debian's SIMDe lacks these conversions, which work on each half alike. The mask must be full.
 #undef _mm512_maskz_cvtph_ps
 #undef _mm512_maskz_cvtps_ph
 #define _mm512_maskz_cvtph_ps(mask, bits) widen_by_halves(bits)
 #define _mm512_maskz_cvtps_ph(mask, values, rounding) narrow_by_halves<rounding>(values)
+#define _mm512_maskz_cvtepi8_epi32(mask, bytes) extend_by_halves(bytes)
+
+inline simde__m512i extend_by_halves(__m128i bytes) {
+  simde__m512i_private values;
+  values.m256i[0] = _mm256_cvtepi8_epi32(bytes);
+  values.m256i[1] = _mm256_cvtepi8_epi32(_mm_srli_si128(bytes, 8));
+  return simde__m512i_from_private(values);
+}
 
 inline simde__m512 widen_by_halves(__m256i bits) {
   simde__m512_private values;
