@@ -9,7 +9,8 @@ find_package(Threads REQUIRED)
 # Registers and memory are viewed as whatever type an instruction names, and PTX's integers wrap.
 add_library(gpusim_flags INTERFACE)
 target_compile_options(gpusim_flags INTERFACE
-  -fno-strict-aliasing -fwrapv -fno-math-errno -fno-trapping-math -fno-semantic-interposition)
+  -fno-strict-aliasing -fwrapv -fno-math-errno -fno-trapping-math -fno-semantic-interposition
+  -fopenmp-simd)
 target_include_directories(gpusim_flags INTERFACE ${PROJECT_SOURCE_DIR})
 target_include_directories(gpusim_flags SYSTEM INTERFACE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
@@ -32,7 +33,9 @@ list(REMOVE_ITEM cold ${hot})
 gpusim_stand_in(cudart api/exports.map ${hot} ${cold})
 target_link_libraries(gpusim_cudart PRIVATE fmt::fmt Threads::Threads)
 set_source_files_properties(${cold} run.cc cublaslt/cublaslt.cc PROPERTIES COMPILE_OPTIONS -Og)
-set_source_files_properties(${hot} PROPERTIES COMPILE_OPTIONS -fpeel-loops)
+# At plain -O2, GCC vectorizes no loop whose arrays might overlap, and that is every loop over lanes.
+set_source_files_properties(${hot} PROPERTIES
+  COMPILE_OPTIONS "-ftree-vectorize;-fpeel-loops")
 set_property(SOURCE isa/matrix.cc isa/warpgroup.cc APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
 
 gpusim_stand_in(cublasLt cublaslt/exports.map cublaslt/cublaslt.cc cublaslt/product.cc)

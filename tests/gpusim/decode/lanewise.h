@@ -50,6 +50,7 @@ constexpr Lanewise make_lanewise(std::index_sequence<kIndex...> /*indices*/) {
     const std::byte* const sources[] = {warp.registers + operands[kIndex + 1]...};
     Lanes<Stored<Result>> results;
     Stored<Result>* const out = results.data();
+#pragma omp simd
     for (int lane = 0; lane < kLanes; ++lane) {
       // NOLINTNEXTLINE(bugprone-signed-char-misuse): sign extension is the point
       out[lane] = Function{}(read_lane<Sources>(sources[kIndex], lane)...);

@@ -13,12 +13,11 @@ namespace {
 void start_copy(Warp& warp, const Instruction& instruction) {
   const int bytes = static_cast<int>(instruction.mode);
   const Lanes<U32>& source_bytes = warp.at<U32>(instruction.operands[2]);
-  LaneMask reading = 0;
-  for (const int lane : LanesOf(warp.active)) {
-    if (source_bytes[lane] > instruction.mode) {
-      fail(FaultKind::kOther, lane, "bad copy: a source of {} bytes", source_bytes[lane]);
-    }
-    if (source_bytes[lane] != 0) reading |= bit(lane);
+  const U32 most = instruction.mode;
+  const LaneMask reading = warp.active & lanes_where([&](int i) { return source_bytes[i] != 0; });
+  for (const int lane :
+       LanesOf(warp.active & lanes_where([&](int i) { return source_bytes[i] > most; }))) {
+    fail(FaultKind::kOther, lane, "bad copy: a source of {} bytes", source_bytes[lane]);
   }
 
   const Access::Address source{Space::kGlobal, instruction.operands[0],
@@ -33,14 +32,16 @@ void start_copy(Warp& warp, const Instruction& instruction) {
   copy.bytes = bytes;
   copy.group = warp.in_flight.copy_groups;
   copy.source_bytes = source_bytes;
-  copy.from = from.places();
-  copy.to = to.places();
+  for (const int lane : LanesOf(reading)) {
+    copy.from[lane] = from[lane];
+    __builtin_prefetch(from[lane]);
+  }
   for (const int lane : LanesOf(warp.active)) {
+    copy.to[lane] = to[lane];
     if (bytes == kChunkBytes) [[likely]] {
-      __builtin_prefetch(from[lane]);
-      std::memset(to[lane], kPoison, kChunkBytes);
+      std::memset(copy.to[lane], kPoison, kChunkBytes);
     } else {
-      std::memset(to[lane], kPoison, bytes);
+      std::memset(copy.to[lane], kPoison, bytes);
     }
   }
 }
@@ -69,14 +70,11 @@ void finish(const Warp& warp, const PendingCopy& copy, LaneMask lanes) {
 
 // `mode` groups may stay pending.
 void wait_for_groups(Warp& warp, const Instruction& instruction) {
-  const Lanes<U32> committed = warp.in_flight.copy_groups;
+  const Lanes<U32>& committed = warp.in_flight.copy_groups;
   const U32 allowed = instruction.mode;
   for (PendingCopy& copy : warp.in_flight.copies) {
-    LaneMask due = 0;
-    for (int lane = 0; lane < kLanes; ++lane) {
-      due |= LaneMask{committed[lane] - copy.group[lane] > allowed} << lane;
-    }
-    due &= copy.lanes & warp.active;
+    const LaneMask due = copy.lanes & warp.active &
+                         lanes_where([&](int i) { return committed[i] - copy.group[i] > allowed; });
     if (due != 0) finish(warp, copy, due);
     copy.lanes &= ~due;
   }

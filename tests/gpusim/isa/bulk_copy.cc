@@ -93,7 +93,7 @@ std::vector<BulkChunk> start(Warp& warp, int lane, const Box& box, bool loads) {
     shared.check_races();
     for (const int i : LanesOf(batch)) {
       if (loads) std::memset(shared[i], kPoison, kChunkBytes);
-      chunks.push_back({global[i], shared.shared_address(i), bytes[i]});
+      chunks.push_back({bytes[i] != 0 ? global[i] : nullptr, shared.shared_address(i), bytes[i]});
     }
   }
   return chunks;

@@ -27,8 +27,8 @@ U32 take_outcomes(Decoder& d, Type type) {
 template <class T>
 Lanewise comparison() {
   return lanewise([](T a, T b, U32 outcomes) -> U32 {
-    U32 outcome = (a < b ? kLess : 0) | (a == b ? kEqual : 0) | (a > b ? kGreater : 0);
-    if constexpr (std::is_floating_point_v<T>) outcome = outcome == 0 ? kUnordered : outcome;
+    const U32 tail = std::is_floating_point_v<T> && !(a > b) ? kUnordered : kGreater;
+    const U32 outcome = a < b ? kLess : a == b ? kEqual : tail;
     return (outcome & outcomes) != 0 ? 1 : 0;
   });
 }

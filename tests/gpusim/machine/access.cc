@@ -4,15 +4,27 @@
 #include "tests/gpusim/machine/block.h"
 
 namespace sim {
+namespace {
+
+// Every valid address is below 2^63, so a top bit shows a wild address or a negative margin.
+bool all_within(const Lanes<std::uint64_t>& addresses, std::uint64_t first, std::uint64_t end,
+                std::uint64_t bytes) {
+  std::uint64_t bits = 0;
+  for (const std::uint64_t each : addresses) bits |= each | (each - first) | (end - bytes - each);
+  return bits >> 63 == 0;
+}
+
+}  // namespace
 
 Access::Access(Warp& warp, const Address& address, LaneMask lanes, int bytes, Use use,
                const Lanes<std::uint32_t>* partial)
     : warp_(warp), bytes_(bytes), use_(use), partial_(partial) {
   if (has_wide_addresses(address.space)) {
-    const Lanes<std::uint64_t> base = warp.at<std::uint64_t>(address.base);
-    for (int lane = 0; lane < kLanes; ++lane) addresses_[lane] = base[lane] + address.offset;
+    const Lanes<std::uint64_t>& base = warp.at<std::uint64_t>(address.base);
+    const std::int64_t offset = address.offset;
+    for (int lane = 0; lane < kLanes; ++lane) addresses_[lane] = base[lane] + offset;
   } else {
-    const Lanes<std::uint32_t> base = warp.at<std::uint32_t>(address.base);
+    const Lanes<std::uint32_t>& base = warp.at<std::uint32_t>(address.base);
     const auto offset = static_cast<std::uint32_t>(address.offset);
     for (int lane = 0; lane < kLanes; ++lane) addresses_[lane] = base[lane] + offset;
   }
@@ -97,6 +109,10 @@ void Access::locate(Space space, LaneMask lanes) {
 void Access::locate_within(const char* name, LaneMask lanes, std::byte* base, std::uint64_t first,
                            std::uint64_t end, std::uint64_t lane_stride) {
   const std::uint64_t bytes = bytes_;
+  if (lanes == kAllLanes && lane_stride == 0 && all_within(addresses_, first, end, bytes)) {
+    for (int lane = 0; lane < kLanes; ++lane) places_[lane] = base + addresses_[lane];
+    return;
+  }
   for (const int lane : LanesOf(lanes)) {
     const std::uint64_t address = addresses_[lane];
     if (address < first || address + bytes > end) {

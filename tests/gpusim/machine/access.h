@@ -27,7 +27,6 @@ class Access {
 
   std::byte* operator[](int lane) const { return places_[lane]; }
 
-  const Lanes<std::byte*>& places() const { return places_; }
   // Within shared memory, wherever a generic address was given.
   std::uint32_t shared_address(int lane) const;
 
@@ -52,7 +51,7 @@ class Access {
   LaneMask shared_ = 0;
   LaneMask global_ = 0;
   Lanes<std::uint64_t> addresses_;
-  Lanes<std::byte*> places_{};
+  Lanes<std::byte*> places_;
   Lanes<Region*> regions_;
 };
 

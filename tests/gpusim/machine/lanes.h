@@ -15,6 +15,13 @@ constexpr LaneMask bit(int lane) { return LaneMask{1} << lane; }
 template <class T>
 using Lanes = std::array<T, kLanes>;
 
+template <class Predicate>
+LaneMask lanes_where(Predicate holds) {
+  LaneMask mask = 0;
+  for (int lane = 0; lane < kLanes; ++lane) mask |= LaneMask{holds(lane)} << lane;
+  return mask;
+}
+
 // for (const int lane : LanesOf(mask))
 class LanesOf {
  public:

@@ -33,6 +33,7 @@ struct Warp {
   void write(Register which, const Lanes<T>& values) {
     if (active == kAllLanes) [[likely]] {
       Lanes<T>& target = at<T>(which);
+#pragma omp simd
       for (int lane = 0; lane < kLanes; ++lane) target[lane] = values[lane];
     } else if constexpr (sizeof(T) == 8) {
       blend_wide(which, values.data());

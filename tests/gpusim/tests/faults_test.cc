@@ -134,6 +134,21 @@ TEST_CASE_METHOD(Fresh, "a kernel cannot use freed, pageable or another device's
   CHECK_THAT(fault_with(on_first.data()), ContainsSubstring("is on device 0"));
 }
 
+TEST_CASE_METHOD(Fresh, "operands that PTX forbids are faults") {
+  const auto [statements, message] = GENERATE(table<std::string, std::string>({
+      {"bar.sync 16;", "bad barrier: number 16"},
+      {"bar.sync 0, 48;", "bad barrier: number 0 for 48 threads"},
+      {"mbarrier.arrive.shared.b64 %d0, [tile];",
+       "bad barrier: an mbarrier that is not initialized"},
+      {"cp.async.ca.shared.global [tile], [%data], 4, 8;", "bad copy: a source of 8 bytes"},
+      {"mov.b32 %r0, 0;  ld.shared.b32 %r0, [%r0];", "out of bounds"},
+      {"st.param.b64 [data], 0;", "out of bounds"},
+  }));
+  ok(launch(ptx_kernel(statements), {.block = 32}, nullptr));
+  CHECK(cudaDeviceSynchronize() != cudaSuccess);
+  CHECK_THAT(fault(), ContainsSubstring(message));
+}
+
 TEST_CASE_METHOD(Fresh, "unknown PTX is an error, even where it would not run") {
   const auto [statement, message] = GENERATE(table<std::string, std::string>({
       {"frobnicate.b32 %r0, %r1;", "unknown opcode frobnicate"},
