@@ -14,7 +14,7 @@ using Steps = std::vector<Lanewise>;
 template <class From, class To>
 To to_integer(From value) {
   using Limits = std::numeric_limits<To>;
-  if (value != value) {
+  if (std::isnan(value)) {
     return sizeof(From) == 8 || sizeof(To) == 8 ? static_cast<To>(U64{1} << (8 * sizeof(To) - 1))
                                                 : 0;
   }

@@ -9,7 +9,7 @@ namespace sim {
 
 // A GPU's f32 arithmetic yields one NaN, whatever went in.
 inline float canonical(float value) {
-  return value != value ? std::bit_cast<float>(0x7fffffffU) : value;
+  return std::isnan(value) ? std::bit_cast<float>(0x7fffffffU) : value;
 }
 inline double canonical(double value) { return value; }
 
@@ -30,8 +30,8 @@ template <bool kLargest, class T>
 T extreme(T a, T b) {
   const bool a_is_less = (a < b) | ((a == b) & (std::copysign(T{1}, a) < 0));
   const T chosen = a_is_less != kLargest ? a : b;
-  const T unless_a = a != a ? b : chosen;
-  return canonical(b != b ? a : unless_a);
+  const T unless_a = std::isnan(a) ? b : chosen;
+  return canonical(std::isnan(b) ? a : unless_a);
 }
 
 // These two ignore the upper half of `bits`.
@@ -48,7 +48,7 @@ inline float from_f16(std::uint32_t bits) {
 // These two round to the nearest, ties to even.
 inline std::uint32_t to_bf16(float value) {
   const auto bits = std::bit_cast<std::uint32_t>(value);
-  return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  return std::isnan(value) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
 inline std::uint32_t to_f16(float value) {
@@ -59,7 +59,7 @@ inline std::uint32_t to_f16(float value) {
   const std::uint32_t subnormal =
       std::bit_cast<std::uint32_t>(std::fabs(value) + 0.5F) - 0x3f000000;
   const std::uint32_t rounded = magnitude < 113 << 23 ? subnormal : normal;
-  return value != value ? 0x7fff : (rounded < 0x7c00 ? rounded : 0x7c00) | (bits >> 16 & 0x8000);
+  return std::isnan(value) ? 0x7fff : (rounded < 0x7c00 ? rounded : 0x7c00) | (bits >> 16 & 0x8000);
 }
 
 // Rounds once, in the current rounding mode, to a value that the narrow format holds exactly.

@@ -121,7 +121,7 @@ class Parser {
 
   Statement parse_instruction_or_label() {
     Statement statement;
-    const char* start = lexer_.peek().data();
+    const char* start = lexer_.peek().begin();
     if (lexer_.take("@")) statement.guard = parse_term();
     if (lexer_.peek().empty()) lexer_.reject();
     statement.name = lexer_.next();
@@ -134,7 +134,7 @@ class Parser {
       do statement.operands.push_back(parse_operand());
       while (lexer_.take(","));
     }
-    statement.text = {start, lexer_.peek().data()};
+    statement.text = {start, lexer_.peek().begin()};
     statement.source = source_;
     lexer_.expect(";");
     return statement;

@@ -1,6 +1,8 @@
 #include "tests/gpusim/runtime/streams.h"
 
+#include <ranges>
 #include <set>
+#include <utility>
 
 #include "tests/gpusim/order.h"
 
@@ -11,10 +13,10 @@ bool is_pending(const WorkPtr& work) { return work != nullptr && !work->done; }
 
 bool all_lead_to(const Graph& graph, const WorkPtr& last) {
   std::set<WorkPtr> reached{last};
-  for (auto work = graph.rbegin(); work != graph.rend(); ++work) {
-    if (reached.contains(*work)) {
-      reached.insert((*work)->after.begin(), (*work)->after.end());
-    } else if ((*work)->action) {
+  for (const WorkPtr& work : graph | std::views::reverse) {
+    if (reached.contains(work)) {
+      reached.insert(work->after.begin(), work->after.end());
+    } else if (work->action) {
       return false;
     }
   }

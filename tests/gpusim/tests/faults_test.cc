@@ -149,6 +149,12 @@ TEST_CASE_METHOD(Fresh, "operands that PTX forbids are faults") {
   CHECK_THAT(fault(), ContainsSubstring(message));
 }
 
+TEST_CASE_METHOD(Fresh, "launch bounds are enforced") {
+  const Buffer<int> data(kWords);
+  ok(launch(bounded, {.block = kThreads}, data.data()));
+  CHECK(launch(bounded, {.block = kThreads + 1}, data.data()) == cudaErrorInvalidValue);
+}
+
 TEST_CASE_METHOD(Fresh, "unknown PTX is an error, even where it would not run") {
   const auto [statement, message] = GENERATE(table<std::string, std::string>({
       {"frobnicate.b32 %r0, %r1;", "unknown opcode frobnicate"},

@@ -38,7 +38,7 @@ struct Hopper : Fresh {
     return {all.begin() + 32, all.end()};
   }
 
-  alignas(64) CUtensorMap map{};
+  CUtensorMap map{};
   Buffer<float> tensor{std::vector<float>{0, 1, 2, 3, 4, 5, 6, 7, 8, 9}};
   Buffer<float> data{36};
 };

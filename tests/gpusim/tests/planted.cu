@@ -133,14 +133,14 @@ __global__ void publish_without_fence(int* data, bool planted) {
   if (!planted) __threadfence();
   if (atomicAdd(data, 1) == 0) return;
   __threadfence();
-  data[3] = __ldcg(&data[2 - blockIdx.x]);
+  data[3] = data[2 - blockIdx.x];
 }
 
 __global__ void read_own_write_as_read_only(int* data, bool planted) {
   own_word(data) = 1;
   __syncthreads();
   const int* written = &data[blockIdx.x * kThreads + in_other_warp()];
-  own_word(data + kWords / 2) = planted ? __ldg(written) : __ldcg(written);
+  own_word(data + kWords / 2) = planted ? __ldg(written) : *written;
 }
 
 __global__ void overread_global(int* data, bool planted) {
@@ -238,5 +238,7 @@ __global__ void swap_mma_operands(int* data, bool planted) {
       : "r"(planted ? 0 : kOnes), "r"(planted ? kOnes : 0), "r"(0), "r"(kOnes));
   if (&own_word(data) == data) *data = d[0] == 8 && d[2] == 0 ? 1 : 0;
 }
+
+__global__ void __launch_bounds__(kThreads) bounded(int* data) { own_word(data) = 1; }
 
 }  // namespace sim::test

@@ -44,4 +44,7 @@ __global__ void reach_trap(int* data, bool planted);
 __global__ void read_unwritten_shared(int* data, bool planted);
 __global__ void swap_mma_operands(int* data, bool planted);
 
+// Its launch bounds are kThreads.
+__global__ void bounded(int* data);
+
 }  // namespace sim::test

@@ -57,7 +57,7 @@ struct Shape {
 
 template <class Kernel, class... Arguments>
 cudaError_t launch(Kernel* kernel, const Shape& shape, Arguments... arguments) {
-  std::array<void*, sizeof...(Arguments)> places{&arguments...};
+  std::array<void*, sizeof...(Arguments)> places{static_cast<void*>(&arguments)...};
   return cudaLaunchKernel(reinterpret_cast<const void*>(kernel), shape.grid, shape.block,
                           places.data(), shape.shared_bytes, shape.stream);
 }
