@@ -73,7 +73,8 @@ Flags flags_for(Options& options) {
       {"threads", "N", "CPU threads (default: fitted)", integer(options.threads, 1, 1024)},
       {"instruction-set", "NAME", "Test the CPU with avx512, avx2, neon or portable",
        text(options.instruction_set)},
-      {"small", "", "Few and small shapes, as always on the simulator", toggle(options.small)},
+      {"small", "", "Few and small shapes (default: only on the simulator)",
+       [&options](std::string_view value) { options.small = parse_bool(value); }},
       {"json", "", "Print the report as JSON", toggle(options.json)},
   };
 }
@@ -83,7 +84,7 @@ int run(const Options& options) {
   Report report{.device = device->description()};
   report.simulated = report.device.find("gpusim") != std::string::npos;
   const Sizes real_sizes = is_gpu(*device) ? gpu_sizes() : cpu_sizes();
-  const Sizes sizes = options.small || report.simulated ? small_sizes() : real_sizes;
+  const Sizes sizes = options.small.value_or(report.simulated) ? small_sizes() : real_sizes;
 
   report.checks = run_checks(*device, sizes, options.kernel);
   if (options.bench) bench(*device, options, sizes, report);

@@ -14,7 +14,7 @@ struct Options {
   std::optional<int> threads;
   std::string instruction_set;  // empty for the fastest
   bool bench = false;
-  bool small = false;
+  std::optional<bool> small;  // by default, only on the simulator
   bool json = false;
 };
 
