@@ -163,6 +163,64 @@ TEST_CASE("An operation too large for one upload is split") {
   if (gpusim() != nullptr) CHECK(calls("copies_to_device") > 1);
 }
 
+TEST_CASE("The largest steps of an 8B model take the memory that was planned, and no more") {
+  if (skipped_on_hardware()) return;
+  constexpr Workload kLargest{.rows = 8192,
+                              .linear_inputs = 14336,
+                              .linear_outputs = 28672,
+                              .vocab_size = 128256,
+                              .logit_rows = 256,
+                              .heads = {32, 8, 128},
+                              .sequences = 256,
+                              .context = 131072};
+  constexpr int kHidden = 4096;
+  const auto device = cuda::make_device();
+  const std::int64_t free = device->free_memory();
+  device->reserve(kLargest);
+  const std::int64_t rounding = free - device->free_memory() - device->reserved_bytes(kLargest);
+  CHECK((rounding >= 0 && rounding < 4096));
+
+  // At this size no kernel can be interpreted, but each launch is still held to the GPU's limits.
+  gpusim()->configure("inject", "skip:1");
+  const Buffer memory = device->allocate(256);
+  const auto matrix = [&](int rows, int cols, DType type = DType::kBF16) {
+    return Matrix{memory.data(), rows, cols, type};
+  };
+  const auto multiply = [&](int rows, const WeightShape& shape) {
+    const Weight weight{shape};
+    device->run(Linear{.in = matrix(rows, shape.cols, DType::kF32),
+                       .weight = &weight,
+                       .out = matrix(rows, shape.outputs())});
+  };
+
+  // One sequence has a chunk of a prompt, and the others decode. All are at their context's end.
+  const auto [count, chunk] =
+      GENERATE(std::pair{1, 8192}, std::pair{256, 8192 - 255}, std::pair{256, 1}, std::pair{1, 1});
+  const int rows = chunk + count - 1;
+  const std::vector<std::int32_t> blocks(kLargest.context / kBlockTokens);
+  std::vector<SequenceRows> sequences{{0, chunk, kLargest.context - chunk, blocks}};
+  for (int row = chunk; row < rows; ++row) {
+    sequences.push_back({row, 1, kLargest.context - 1, blocks});
+  }
+  const std::vector<ChoiceRule> rules(count);
+  std::vector<Choice> choices(count);
+
+  gpusim()->reset();
+  device->begin({.decode = chunk == 1});
+  device->run(Attention{.qkv = matrix(rows, kLargest.heads.qkv_width()),
+                        .heads = kLargest.heads,
+                        .sequences = sequences,
+                        .out = matrix(rows, kHidden)});
+  multiply(rows, {DType::kBF16, kLargest.linear_outputs, kHidden, true});
+  multiply(rows, {DType::kBF16, kHidden, kLargest.linear_inputs});
+  multiply(count, {DType::kBF16, kLargest.vocab_size, kHidden});
+  device->run(Choose{matrix(count, kLargest.vocab_size, DType::kF32), rules, choices});
+  CHECK_NOTHROW(device->finish());
+  CHECK(calls("copies_to_device") == 1);
+  CHECK(calls("cudaMalloc") + calls("cudaMallocHost") == 0);
+  gpusim()->recover();
+}
+
 TEST_CASE("An upload larger than both pinned buffers arrives whole") {
   constexpr std::size_t kGranule = 300'007;
   constexpr std::size_t kGranules = 240;
