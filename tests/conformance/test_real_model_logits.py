@@ -2,14 +2,21 @@
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 from tests.support.server import ROOT, Server
 
 TOKENS = 600  # several attention segments, and more than one step's budget
 ALTERNATIVES = 20
-# transformers keeps keys and values in float32, and Sluice rounds them to f16.
-TOLERANCE = 0.05
+# Now and then the two round a key to neighbouring f16 values.
+TOLERANCE = 0.02
+
+
+class HalfCache(DynamicCache):
+    """Keeps keys and values as Sluice does. That alone moves SmolLM2's scores by up to 0.06."""
+
+    def update(self, keys, values, *arguments, **options):
+        return super().update(keys.half().float(), values.half().float(), *arguments, **options)
 
 
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
@@ -18,7 +25,13 @@ def test_scores_agree_with_transformers(name):
     tokens = AutoTokenizer.from_pretrained(name).encode(" ".join(text.split()))[:TOKENS]
     with torch.no_grad():
         model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-        expected = model(torch.tensor([tokens])).logits[0, :-1].log_softmax(-1)
+        expected, unrounded = (
+            model(torch.tensor([tokens]), past_key_values=cache).logits[0, :-1].log_softmax(-1)
+            for cache in (HalfCache(), DynamicCache())
+        )
+    best = unrounded.topk(ALTERNATIVES).indices
+    drift = (expected - unrounded).gather(1, best).abs().max()
+    print(f"{name}: an f16 cache moves transformers' own scores by up to {drift:.4f}")
 
     with Server(name, "--device", "cpu", "--max-num-batched-tokens", 250) as server:
         reply = server.complete(tokens, max_tokens=1, prompt_logprobs=ALTERNATIVES)
