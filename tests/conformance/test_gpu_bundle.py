@@ -42,14 +42,27 @@ def test_it_needs_no_library_of_the_machine(bundle):
         assert [library for library in libraries if not library.startswith(str(bundle))] == []
 
 
-def test_every_stage_passes(bundle):
+# Takes the sanitizer's options, and for memcheck runs the rest.
+MOCK_SANITIZER = """#!/bin/bash
+[[ $2 == memcheck ]] || exit 0
+while [[ $1 == --* ]]; do shift 2; done
+exec "$@"
+"""
+
+
+def test_every_stage_passes(bundle, tmp_path, monkeypatch):
+    sanitizer = tmp_path / "compute-sanitizer"
+    sanitizer.write_text(MOCK_SANITIZER)
+    sanitizer.chmod(0o755)
+    monkeypatch.setenv("COMPUTE_SANITIZER", str(sanitizer))
     status, report, stages = rehearse(bundle)
     assert status == 0
     assert "No time here is a GPU's" in report
-    assert stages.pop("compute-sanitizer") == "skipped: no real GPU"
     assert set(stages.values()) == {"passed"}
     suites = {f"cuda_{path.stem}" for path in ROOT.glob("tests/cuda/*_test.cc")}
     assert set(stages) > suites | {"selftest --bench", "Serving: 4 at once, 40 in, 4 out"}
+    assert set(stages) > {f"{suite} under memcheck" for suite in suites}
+    assert "No tests ran" not in report
     assert "small: 4 completed and 0 failed" in report
 
 
