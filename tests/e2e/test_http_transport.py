@@ -5,6 +5,7 @@ import http.client
 import json
 import resource
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -138,6 +139,8 @@ def test_silent_clients_are_dropped():
 
 def test_running_out_of_descriptors_is_survived():
     with Server("llama") as server:
+        if "libubsan" in Path(f"/proc/{server.process.pid}/maps").read_text():
+            pytest.skip("UBSan opens a pipe to check a virtual call, and aborts if it cannot")
         assert server.get("/health").status == 200
         resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (64, 64))
         with contextlib.ExitStack() as stack:

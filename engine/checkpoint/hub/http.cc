@@ -80,7 +80,10 @@ struct Exchange {
     constexpr std::size_t kMaxErrorPage = 1U << 20U;
     if (response.ok()) {
       request->on_body(response, part);
-    } else if ((discarded += part.size()) > kMaxErrorPage) {
+      return;
+    }
+    discarded += part.size();
+    if (discarded > kMaxErrorPage) {
       throw TransientError("status {} came with an endless body", response.status);
     }
   }
