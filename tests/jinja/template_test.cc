@@ -25,8 +25,9 @@ std::string render(const std::string& source, const Limits& limits = {}) {
 std::string marked(const std::string& source, std::string_view variables) {
   const Text text = render_text(source, variables);
   std::string out(text.view());
-  for (auto span = text.client_spans().rbegin(); span != text.client_spans().rend(); ++span) {
-    out.insert(span->end, "»").insert(span->begin, "«");
+  for (std::size_t left = text.client_spans().size(); left > 0; --left) {
+    const auto span = text.client_spans()[left - 1];
+    out.insert(span.end, "»").insert(span.begin, "«");
   }
   return out;
 }

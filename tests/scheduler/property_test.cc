@@ -82,9 +82,8 @@ void play(Dice& dice, Rig& rig) {
     if (!requests.empty() && dice.one_in(cancel_odds)) {
       rig.cancel(dice.roll(0, static_cast<int>(requests.size()) - 1));
     }
-    if (rig.scheduler.plans_in_flight() > 0 && dice.one_in(4)) {
-      rig.collect();
-    } else if (!rig.submit() && !rig.scheduler.is_idle()) {
+    const bool collect_early = rig.scheduler.plans_in_flight() > 0 && dice.one_in(4);
+    if (collect_early || (!rig.submit() && !rig.scheduler.is_idle())) {
       rig.collect();  // throws if work is waiting and nothing is in flight
     }
   }
