@@ -114,6 +114,8 @@ constexpr auto kSubcommands = std::to_array<Subcommand>({
     {"serve", "Serve a model over OpenAI's HTTP API and gRPC", true, parse_as<ServeOptions>},
     {"chat", "Talk to a model in the terminal", false, parse_as<ChatOptions>},
     {"bench", "Measure any OpenAI-compatible server", false, parse_as<bench::Options>},
+    {"eval", "Measure a model's perplexity, and compare it with another", false,
+     parse_as<eval::Options>},
     {"selftest", "Check and time the kernels on this machine", false, parse_as<selftest::Options>},
 });
 
