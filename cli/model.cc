@@ -69,7 +69,7 @@ Flags model_flags(ModelOptions& options) {
        integer(engine.kv_cache_memory_bytes, 1, kMaxInt64)},
       {"kv-cache-dtype", "auto|fp8", "Keys and values in 16 bits, or in E4M3 for twice the tokens",
        one_of(engine.kv_cache_type,
-              {{"auto", KvType::kNarrow}, {"fp8", KvType::kE4M3}, {"fp8_e4m3", KvType::kE4M3}})},
+              {{"auto", KvType::kNarrow}, {"fp8", KvType::kFp8}, {"fp8_e4m3", KvType::kFp8}})},
       {"gpu-memory-utilization", "X", "The share of a GPU's memory to use (default: 0.92)",
        real(engine.gpu_memory_utilization, 0, 1)},
       {"enforce-eager", "", "Launch kernels one by one, never as CUDA graphs",

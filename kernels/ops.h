@@ -94,10 +94,10 @@ struct Heads {
 
 enum class KvType : std::uint8_t {
   kNarrow,  // the narrow type if that has 16 bits, and otherwise f16
-  kE4M3,    // the nearest to an element divided by its scale, or past the range, the largest
+  kFp8,     // the nearest to an element divided by its scale, or past the range, the largest
 };
 
-constexpr int size_of(KvType type) { return type == KvType::kE4M3 ? 1 : 2; }
+constexpr int size_of(KvType type) { return type == KvType::kFp8 ? 1 : 2; }
 
 // One layer's keys and values. Block b takes Device::kv_block_bytes() at b * stride. Slots that
 // were never written may hold anything.

@@ -22,7 +22,7 @@ struct Sequence {
 // Neighbours in E4M3 are an eighth apart, so no useful tolerance covers a key that rounds to the
 // reference's neighbour. Such keys must reach the cache with the same bits on every device: they
 // get no norm, and rotations only stretch them.
-bool has_exact_keys(const AttentionCase& problem) { return problem.cache == KvType::kE4M3; }
+bool has_exact_keys(const AttentionCase& problem) { return problem.cache == KvType::kFp8; }
 
 // The sequences of a case, and the cache that they share.
 class Batch {
@@ -171,7 +171,7 @@ AttentionCase AttentionCase::random(std::uint32_t seed, int head_size) {
 
 AttentionCase AttentionCase::in_e4m3() const {
   AttentionCase problem = *this;
-  problem.cache = KvType::kE4M3;
+  problem.cache = KvType::kFp8;
   problem.scaled = seed % 4 != 1;
   return problem;
 }
@@ -180,7 +180,7 @@ std::string AttentionCase::describe() const {
   return fmt::format("seed {}: {}/{} {} heads of {}, lengths {}, cached {}, window {}{}{}{}{}",
                      seed, heads.query, heads.kv, name_of(type), heads.size, lengths, cached,
                      window, norm ? ", norm" : "", rope ? ", rope" : "",
-                     cache == KvType::kE4M3 ? ", fp8 cache" : "", scaled ? " with scales" : "");
+                     cache == KvType::kFp8 ? ", fp8 cache" : "", scaled ? " with scales" : "");
 }
 
 // The output is a weighted mean of values within 1, so it errs by about as much as a score does.

@@ -149,7 +149,7 @@ Vector rotated_head(const Attention& op, int row, int head, const std::optional<
 class Slot {
  public:
   Slot(const Attention& op, const SequenceRows& sequence, int position, int head)
-      : is_e4m3_(op.cache.type == KvType::kE4M3),
+      : is_e4m3_(op.cache.type == KvType::kFp8),
         narrow_(op.qkv.type == DType::kF32 ? DType::kF16 : op.qkv.type),
         scale_(op.cache.scales == nullptr ? 1 : op.cache.scales[head]),
         size_(op.heads.size),

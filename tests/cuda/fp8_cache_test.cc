@@ -59,7 +59,7 @@ TEST_CASE("decode reads a byte for each element of the cache, in whole sectors")
   device->reserve({.rows = 1, .heads = heads, .sequences = 1, .context = kContext});
   std::vector<std::int32_t> blocks(ceil_div(kContext, kBlockTokens));
   std::iota(blocks.begin(), blocks.end(), 0);
-  const std::size_t stride = device->kv_block_bytes(heads, KvType::kE4M3);
+  const std::size_t stride = device->kv_block_bytes(heads, KvType::kFp8);
   const Buffer cache = device->upload(std::vector<float>(blocks.size() * stride / 4));
   const harness::Tensor qkv(*device, std::vector<float>(heads.qkv_width()), heads.qkv_width(),
                             DType::kBF16);
@@ -70,7 +70,7 @@ TEST_CASE("decode reads a byte for each element of the cache, in whole sectors")
   device->run(Attention{.qkv = qkv.matrix(),
                         .heads = heads,
                         .sequences = {&sequence, 1},
-                        .cache = {cache.data(), stride, KvType::kE4M3},
+                        .cache = {cache.data(), stride, KvType::kFp8},
                         .out = out.matrix()});
   device->finish();
   // Of all three kernels. Queries and partial sums are twice the share that they are in 16 bits.

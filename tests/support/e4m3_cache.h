@@ -33,13 +33,13 @@ inline std::vector<float> through_e4m3_cache(kernels::Device& device, std::span<
   const DType narrow = device.activation_type(DType::kF16);
   const harness::Tensor in(device, qkv, heads.qkv_width(), narrow);
   const auto out = harness::Tensor::poisoned(device, rows, heads.size, narrow);
-  const std::size_t stride = device.kv_block_bytes(heads, KvType::kE4M3);
+  const std::size_t stride = device.kv_block_bytes(heads, KvType::kFp8);
   const Buffer cache = device.allocate(blocks.size() * stride);
   const Buffer scales = device.upload(std::vector{1.0F, scale});
   device.run(Attention{.qkv = in.matrix(),
                        .heads = heads,
                        .sequences = {&sequence, 1},
-                       .cache = {cache.data(), stride, KvType::kE4M3, scales.data<float>()},
+                       .cache = {cache.data(), stride, KvType::kFp8, scales.data<float>()},
                        .window = 1,
                        .out = out.matrix()});
   return out.values();
@@ -48,7 +48,7 @@ inline std::vector<float> through_e4m3_cache(kernels::Device& device, std::span<
 inline void check_e4m3_cache(kernels::Device& device) {
   using namespace kernels;
   const Heads heads{32, 8, 128};
-  CHECK(2 * device.kv_block_bytes(heads, KvType::kE4M3) ==
+  CHECK(2 * device.kv_block_bytes(heads, KvType::kFp8) ==
         device.kv_block_bytes(heads, KvType::kNarrow));
 
   // Every E4M3, every tie, the f16s on either side of those, and on to infinity.

@@ -60,7 +60,7 @@ inline void append(const Attention& op, const SequenceRows& sequence, int token,
   norm_and_rotate(op, op.key_norm, row, key);
 
   const int position = sequence.position + token;
-  const auto put = op.cache.type == KvType::kE4M3 ? cache<E4M3Cells> : cache<F16Cells>;
+  const auto put = op.cache.type == KvType::kFp8 ? cache<E4M3Cells> : cache<F16Cells>;
   put(op, key, sequence.blocks[position / kBlockTokens], position % kBlockTokens, kv_head);
 }
 
@@ -201,7 +201,7 @@ class SegmentAttention {
 };
 
 inline void attend(const Attention& op, const QueryTile& tile, int segment, Softmax* out) {
-  if (op.cache.type == KvType::kE4M3) {
+  if (op.cache.type == KvType::kFp8) {
     SegmentAttention<E4M3Cells>(op, tile, segment).run(out);
   } else {
     SegmentAttention<F16Cells>(op, tile, segment).run(out);

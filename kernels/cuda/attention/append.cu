@@ -130,7 +130,7 @@ __global__ void __launch_bounds__(AppendParams::kThreads) attention_append(const
     rotate(x, load_floats(p.rotations + row * heads.size + first, half));
   }
 
-  const bool is_e4m3 = p.cache.type == KvType::kE4M3;
+  const bool is_e4m3 = p.cache.type == KvType::kFp8;
   if (is_query) {
     return is_e4m3 ? store_narrow<DType::kF16>(x, place, half)
                    : store_narrow<kType>(x, place, half);

@@ -175,7 +175,7 @@ AttendKernel kernel_of(Tiling tiling) {
 }  // namespace
 
 AttendKernel attend_kernel(DType type, KvType cache, Tiling tiling) {
-  if (cache == KvType::kE4M3) return kernel_of<DType::kF16, KvType::kE4M3>(tiling);
+  if (cache == KvType::kFp8) return kernel_of<DType::kF16, KvType::kFp8>(tiling);
   return type == DType::kBF16 ? kernel_of<DType::kBF16>(tiling) : kernel_of<DType::kF16>(tiling);
 }
 

@@ -41,7 +41,7 @@ __device__ __forceinline__ float cache_scale(const KvPages& cache, int head) {
 
 // What a sum over that head's widened elements is to be multiplied by.
 __device__ __forceinline__ float cache_unit(const KvPages& cache, KvType type, int head) {
-  return type == KvType::kE4M3 ? kWidenedUnit * cache_scale(cache, head) : 1;
+  return type == KvType::kFp8 ? kWidenedUnit * cache_scale(cache, head) : 1;
 }
 
 }  // namespace sluice::kernels::cuda

@@ -12,7 +12,7 @@ namespace sluice::kernels::cuda {
 // A block of the cache is [KV head][keys, then values][token][element]. A "page" is one head's keys
 // or values in one block: contiguous, so that a warp reads it in whole lines.
 constexpr int page_row_bytes(const Heads& heads, KvType type) {
-  return type == KvType::kE4M3 ? round_up(heads.size, kChunkBytes) : 2 * heads.size;
+  return type == KvType::kFp8 ? round_up(heads.size, kChunkBytes) : 2 * heads.size;
 }
 
 constexpr int page_bytes(const Heads& heads, KvType type) {

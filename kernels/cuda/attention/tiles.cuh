@@ -16,7 +16,7 @@ struct Shape {
   static constexpr int kWidth = kPaddedSize;
   static constexpr int kChunks = kWidth / kChunkElements;
   static constexpr KvType kCache = kCacheType;
-  static constexpr bool kIsE4M3 = kCache == KvType::kE4M3;
+  static constexpr bool kIsE4M3 = kCache == KvType::kFp8;
   // Buffers keep their size, which queries need, so a tile of E4M3 fills half of one.
   static constexpr int kCacheChunks = kWidth * size_of(kCache) / kChunkBytes;
   static constexpr int kTokens = kTiling.tokens();
