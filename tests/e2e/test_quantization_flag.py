@@ -11,7 +11,9 @@ PROMPT = list(range(5, 45))
 
 
 def scores(server):
-    [choice] = server.complete(PROMPT, max_tokens=1, temperature=0, echo=True, logprobs=0)["choices"]
+    [choice] = server.complete(PROMPT, max_tokens=1, temperature=0, echo=True, logprobs=0)[
+        "choices"
+    ]
     return choice["logprobs"]["token_logprobs"][1 : len(PROMPT)]
 
 
