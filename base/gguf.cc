@@ -112,7 +112,7 @@ class Gguf::Parser {
 
   template <class T>
   T read() {
-    return load<T>(take(sizeof(T)).data());
+    return load<T>(&take(sizeof(T)).front());
   }
 
   std::string_view read_string() { return take(read<std::uint64_t>()); }

@@ -131,8 +131,9 @@ std::vector<Config> Config::objects(std::string_view key) const {
   }
   std::vector<Config> objects;
   for (const json& item : list) {
-    objects.push_back(Config(std::shared_ptr<const json>(object_, &item),
-                             fmt::format("{}{}[{}].", location_, key, objects.size())));
+    Config object(std::shared_ptr<const json>(object_, &item),
+                  fmt::format("{}{}[{}].", location_, key, objects.size()));
+    objects.push_back(std::move(object));
   }
   return objects;
 }
