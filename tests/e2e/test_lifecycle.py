@@ -72,6 +72,7 @@ def test_full_queue_refuses_early_and_priority_orders_the_rest(one_slot):
                 last.close()
             one_slot.wait_for_load(running=1, waiting=1)
             with begin(one_slot, SHORT, priority=-1) as urgent:
+                one_slot.wait_for_load(running=1, waiting=2)
                 running.close()
                 assert urgent.getresponse().status == 200
     one_slot.wait_until_idle()
