@@ -30,7 +30,9 @@ int tile_for(int rows, const MethodChoice& choice) {
   if (rows <= kPanelTiles[kLargestDecodeTile].rows) return kLargestDecodeTile;
   const bool few = rows <= kPanelTiles[kLargestGroupedTile].rows;
   if (!scales_sums(choice.method)) return few ? kLargestDecodeTile : kLargestTile;
-  return few || choice.period != 0 ? kLargestGroupedTile : kLargestTile;
+  // FP8 sums each slice apart, which takes registers as groups do.
+  const bool crowded = choice.period != 0 || choice.method == Method::kFp8;
+  return few || crowded ? kLargestGroupedTile : kLargestTile;
 }
 
 }  // namespace

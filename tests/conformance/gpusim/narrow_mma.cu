@@ -35,7 +35,11 @@ __global__ void multiply(const Registers* lanes, float* out) {
   } else {
     run();
   }
-  for (int i = 0; i < 4; ++i) out[typename MMA_Traits<Op>::CLayout{}(threadIdx.x, i)] = c[i];
+  // The registers of integer sums are unsigned.
+  using Sum = typename MMA_Traits<Op>::ValTypeD;
+  for (int i = 0; i < 4; ++i) {
+    out[typename MMA_Traits<Op>::CLayout{}(threadIdx.x, i)] = static_cast<Sum>(c[i]);
+  }
 }
 
 // `mask` and `bits` keep magnitudes near one another, so that sums are exact in any order.

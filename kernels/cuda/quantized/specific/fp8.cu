@@ -37,6 +37,8 @@ class Fp8 {
 
 }  // namespace
 
-QuantizedGemm fp8_gemm(int tile) { return scaled_gemm<Fp8>(tile); }
+QuantizedGemm fp8_gemm(int tile) {
+  return gemm_for_tile<ScaledProduct, Fp8, 0, 1, kLargestGroupedTile>(tile);
+}
 
 }  // namespace sluice::kernels::cuda
