@@ -89,9 +89,8 @@ void apply_option(std::string_view option, Scheme& scheme) {
   const std::string_view key = take_until('=', value);
   const auto number = [&] {
     int result = -1;
-    const char* end = value.data() + value.size();
-    require(std::from_chars(value.data(), end, result).ptr == end && result >= 0 &&
-                result <= kLargestOption,
+    const char* stop = std::from_chars(value.begin(), value.end(), result).ptr;
+    require(stop == value.end() && result >= 0 && result <= kLargestOption,
             fmt::format("it needs a whole number from 0 to {}", kLargestOption));
     return result;
   };

@@ -39,7 +39,10 @@ class E4M3Cells {
     using Halves = std::uint16_t __attribute__((vector_size(2 * kWidth)));
     Halves bits{};
     SLUICE_UNROLL
-    for (int i = 0; i < kWidth; ++i) bits[i] = static_cast<std::int8_t>(from[i]);
+    for (int i = 0; i < kWidth; ++i) {
+      // NOLINTNEXTLINE(bugprone-signed-char-misuse): the sign is meant to spread
+      bits[i] = static_cast<std::int8_t>(from[i]);
+    }
     bits <<= 7;
     // The exponent's top bit is now a copy of the sign. Clear it, unless a NaN carries into it.
     bits ^= (bits + 0x80) & 0x4000;
