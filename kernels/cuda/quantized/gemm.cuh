@@ -13,10 +13,10 @@ namespace sluice::kernels::cuda {
 
 // What differs between methods. Each warp has one.
 template <class Product, class Tile>
-concept SliceProduct = requires(Product product, Stage stage, typename Tile::Sums sums) {
+concept SliceProduct = requires(Product product, Stage stage, typename Tile::Sums& sums) {
   // The pointer is to the table of the warp's panel.
   requires std::constructible_from<Product, const QuantizedGemmParams&, const std::byte*>;
-  { Product::kOperandBits } -> std::convertible_to<int>;
+  requires Product::kOperandBits > 0;
   // Adds a slice's products to `sums`, or keeps them back.
   product.multiply(stage, sums);
   // Completes the sums of a segment, whose last slice is still in `stage`.
