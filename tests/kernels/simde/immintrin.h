@@ -11,11 +11,17 @@
 #include <simde/x86/avx512/set1.h>
 #include <simde/x86/avx512/shuffle.h>
 
+// Inlined into every unrolled tile, the emulated integer products take many minutes to compile.
+template <auto Function, class... Vectors>
+[[gnu::noinline]] simde__m512i out_of_line(Vectors... vectors) {
+  return Function(vectors...);
+}
+
 #define _mm512_set1_ps simde_mm512_set1_ps
 #define _mm512_fmadd_ps simde_mm512_fmadd_ps
-#define _mm512_dpbusd_epi32 simde_mm512_dpbusd_epi32
-#define _mm512_dpwssd_epi32 simde_mm512_dpwssd_epi32
-#define _mm512_shuffle_epi8 simde_mm512_shuffle_epi8
+#define _mm512_dpbusd_epi32 out_of_line<simde_mm512_dpbusd_epi32>
+#define _mm512_dpwssd_epi32 out_of_line<simde_mm512_dpwssd_epi32>
+#define _mm512_shuffle_epi8 out_of_line<simde_mm512_shuffle_epi8>
 #define _mm512_maskz_broadcast_i32x4 simde_mm512_maskz_broadcast_i32x4
 
 // Debian's SIMDe lacks these conversions, which work on each half alike. The mask must be full.
