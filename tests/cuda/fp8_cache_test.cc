@@ -11,7 +11,7 @@ namespace {
 using namespace kernels;
 using harness::AttentionCase;
 
-TEST_CASE("an fp8 cache rounds to the nearest, saturates and keeps a NaN") {
+TEST_CASE("an fp8 cache rounds to the nearest, saturates and keeps a NaN", "[sanitize]") {
   check_e4m3_cache(*cuda::make_device());
 }
 
