@@ -37,22 +37,51 @@ struct SelfAttention {
   float scale = 1;
   kernels::Weight output;
   kernels::Buffer kv_scales;  // as KvPages::scales, or empty
+  // As in kernels::Attention.
+  bool norms_span_heads = false;
+  float clip = 0;
+  kernels::Buffer sinks;
 };
 
+struct Mlp {
+  kernels::Weight up;
+  kernels::Weight down;
+  std::optional<kernels::Weight> gate;  // one output, whose sigmoid scales the result
+};
+
+struct Mixture {
+  kernels::Weight router;
+  kernels::Routing routing;
+  kernels::Buffer selection_bias;  // what `routing.bias` points to
+  int active = 0;
+  kernels::ExpertWeights up;
+  kernels::ExpertWeights down;
+
+  int experts() const { return up.count(); }
+};
+
+// The sum of its parts, of which it has at least one. Beside a mixture, `dense` is the shared
+// expert.
 struct FeedForward {
   NormWeights norm;
-  kernels::Weight up;
   kernels::Activation activation = kernels::Activation::kNone;
-  kernels::Weight down;
+  std::optional<Mlp> dense;
+  std::optional<Mixture> mixture;
 };
 
 struct DecoderLayer {
   SelfAttention attention;
   FeedForward feed_forward;
 
-  std::vector<const kernels::Weight*> weights() const {
-    std::vector all{&attention.output, &feed_forward.up, &feed_forward.down};
+  // Those that every token meets.
+  std::vector<const kernels::Weight*> dense_weights() const {
+    std::vector all{&attention.output};
     for (const kernels::Weight& weight : attention.qkv) all.push_back(&weight);
+    if (const std::optional<Mlp>& mlp = feed_forward.dense) {
+      all.insert(all.end(), {&mlp->up, &mlp->down});
+      if (mlp->gate) all.push_back(&*mlp->gate);
+    }
+    if (feed_forward.mixture) all.push_back(&feed_forward.mixture->router);
     return all;
   }
 };
@@ -67,6 +96,9 @@ struct Decoder {
   std::vector<DecoderLayer> layers;
   NormWeights final_norm;
   std::optional<kernels::Weight> untied_head;
+  float embedding_scale = 1;
+  float residual_scale = 1;  // of all that a layer adds to the hidden state
+  float logit_scale = 1;
 
   int vocab_size() const { return embedding.shape.rows; }
   int hidden_size() const { return embedding.shape.cols; }

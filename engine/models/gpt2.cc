@@ -37,9 +37,10 @@ Decoder load_gpt2(const Config& config, WeightLoader& loader) {
     attention.output = conv1d({layer + "attn.c_proj", hidden}, hidden, nullptr);
     FeedForward feed_forward{.norm = loader.layer_norm(layer + "ln_2", hidden, epsilon),
                              .activation = activation};
-    feed_forward.up = conv1d({layer + "mlp.c_fc", inner}, hidden, &feed_forward.norm);
-    feed_forward.down =
-        conv1d({.module = layer + "mlp.c_proj", .rows = hidden, .sensitive = true}, inner, nullptr);
+    const WeightLoader::Part down{
+        .module = layer + "mlp.c_proj", .rows = hidden, .sensitive = true};
+    feed_forward.dense = Mlp{.up = conv1d({layer + "mlp.c_fc", inner}, hidden, &feed_forward.norm),
+                             .down = conv1d(down, inner, nullptr)};
     model.layers.push_back({std::move(attention), std::move(feed_forward)});
   }
   model.final_norm = loader.layer_norm(root + "ln_f", hidden, epsilon);

@@ -64,10 +64,11 @@ FeedForward load_feed_forward(WeightLoader& loader, const std::string& layer,
   FeedForward block{
       .norm = loader.rms_norm(layer + "post_attention_layernorm", dims.hidden, dims.epsilon),
       .activation = dims.activation};
-  block.up = loader.linear(
+  Mlp& mlp = block.dense.emplace();
+  mlp.up = loader.linear(
       {{module + "gate_proj", dims.intermediate}, {module + "up_proj", dims.intermediate}},
       dims.hidden, {.norm = &block.norm, .bias = bias, .gated = true});
-  block.down =
+  mlp.down =
       loader.linear({{.module = module + "down_proj", .rows = dims.hidden, .sensitive = true}},
                     dims.intermediate, {.bias = bias});
   return block;
