@@ -13,6 +13,11 @@ class Buffer {
   Buffer() = default;
   Buffer(std::byte* data, std::size_t size, Release release) : data_(data, {release, size}) {}
 
+  // Some of this buffer, which keeps owning it.
+  Buffer borrow(std::size_t offset, std::size_t size) const {
+    return {data() + offset, size, [](std::byte*, std::size_t) {}};
+  }
+
   // Null for an empty buffer.
   template <class T = std::byte>
   T* data() const {

@@ -12,6 +12,14 @@
 
 namespace sluice::kernels {
 
+// The most of each, in any Route or Experts.
+struct ExpertLoad {
+  int experts = 0;
+  int active = 0;
+  int hidden = 0;
+  int intermediate = 0;  // the inputs of `down`
+};
+
 // The largest operations that a device will be given. Fields of unused operations may stay 0.
 struct Workload {
   int rows = 0;
@@ -22,6 +30,7 @@ struct Workload {
   Heads heads;
   int sequences = 0;  // in one Attention
   int context = 0;    // tokens of one sequence
+  ExpertLoad mixture;
 };
 
 // How a device likes to be used.
@@ -66,9 +75,10 @@ class Device {
   // weights to it, and all weights that work together must share it.
   virtual DType activation_type(DType weights) const = 0;
 
-  // Both throw Error when memory runs out. What fresh memory holds is up to the device.
+  // These throw Error when memory runs out. What fresh memory holds is up to the device.
   virtual Buffer allocate(std::size_t bytes) = 0;
   virtual Weight load(const WeightSource& source) = 0;
+  virtual ExpertWeights load_experts(std::span<const WeightSource> experts) = 0;
 
   // Copies for loading and for tests. They finish the step first, and wait.
   virtual void write(void* to, std::span<const std::byte> bytes) = 0;
@@ -89,6 +99,8 @@ class Device {
   virtual void run(const Embed& op) = 0;
   virtual void run(const Gather& op) = 0;
   virtual void run(const Linear& op) = 0;
+  virtual void run(const Route& op) = 0;
+  virtual void run(const Experts& op) = 0;
   virtual void run(const Rotations& op) = 0;
   virtual void run(const Attention& op) = 0;
   virtual void run(const Choose& op) = 0;

@@ -48,10 +48,6 @@ Profile HostDevice::profile() const {
   return {.logit_rows = 24, .largest_budget = 2048, .sequences = 256, .always_exact = true};
 }
 
-std::int64_t HostDevice::reserved_bytes(const Workload& workload) const {
-  return std::int64_t{sizeof(float)} * workload.rows * workload.linear_inputs;
-}
-
 Buffer HostDevice::allocate(std::size_t bytes) {
   if (bytes == 0) return {};
   return bytes < kHugePage ? allocate_on_heap(bytes) : allocate_on_huge_pages(bytes);

@@ -10,8 +10,7 @@ class HostDevice : public Device {
   std::int64_t free_memory() const override;
   Profile profile() const override;
   DType activation_type(DType /*weights*/) const override { return DType::kF32; }
-  // One f32 copy of a product's input.
-  std::int64_t reserved_bytes(const Workload& workload) const override;
+  std::int64_t reserved_bytes(const Workload& /*workload*/) const override { return 0; }
 
   // Zeroed and aligned to a cache line. Large buffers take up memory only as they are touched.
   Buffer allocate(std::size_t bytes) override;

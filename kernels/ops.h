@@ -32,12 +32,13 @@ struct Matrix {
   }
 };
 
-// out[i] = table[ids[i]]
+// out[i] = scale * table[ids[i]]
 struct Embed {
   const Weight* table = nullptr;
   std::span<const std::int32_t> ids;
   Matrix out;
   bool accumulate = false;  // add to `out`
+  float scale = 1;
 };
 
 // out[i] = in[rows[i]]. The two have one type, f32 or narrow, and may not overlap.
@@ -55,7 +56,18 @@ struct Norm {
   bool centered = false;  // subtract the mean first: LayerNorm rather than RMSNorm
 };
 
-enum class Activation : std::uint8_t { kNone, kSilu, kGeluTanh };
+enum class Activation : std::uint8_t {
+  kNone,
+  kSilu,
+  kGeluTanh,
+  kSigmoid,
+  // x * sigmoid(kSwigluSlope * x), of an x capped at kSwigluLimit. What it gates is first held
+  // within that limit on both sides, and then gains 1.
+  kClampedSwiglu,
+};
+
+inline constexpr float kSwigluSlope = 1.702F;
+inline constexpr float kSwigluLimit = 7;
 
 // y = norm(in) * weight^T + bias. The result is activation(y), or for a gated weight,
 // activation(first half of y) * second half. A quantized weight may transform and round norm(in).
@@ -69,6 +81,62 @@ struct Linear {
   // The column of `out` where the result starts; the other columns are left alone. Weights of
   // different formats cannot be stacked, so each fills its own part.
   int first_output = 0;
+  // The result is multiplied by these before it is stored or added.
+  float scale = 1;
+  const float* row_scales = nullptr;  // one per row, optional
+};
+
+using ExpertId = std::uint16_t;
+
+inline constexpr int kMaxExperts = 1024;
+inline constexpr int kMaxActiveExperts = 32;
+
+// The experts that each row goes to, best first and all different, and their shares of its result.
+struct Assignments {
+  ExpertId* experts = nullptr;  // row r's start at r * pitch; what lies between is left alone
+  int pitch = 0;
+  float* weights = nullptr;  // row r's start at r * active
+  int active = 0;
+
+  Assignments from(std::ptrdiff_t row) const {
+    return {experts + row * pitch, pitch, weights + row * active, active};
+  }
+};
+
+// How a router's logits choose experts. The steps apply in the order of the fields, and ties in
+// rank go to the lower id.
+struct Routing {
+  enum class Score : std::uint8_t { kSoftmax, kSigmoid };
+
+  Score score = Score::kSoftmax;
+  const float* bias = nullptr;  // optional: added to the scores to rank them, but not to weigh them
+  // The experts are cut into equal groups of neighbours, and only the best `kept_groups` compete.
+  // A group ranks by the sum of its best `group_leaders` experts, of which there are 1 or 2.
+  int groups = 1;
+  int kept_groups = 1;
+  int group_leaders = 1;
+  bool normalize = false;  // divide the chosen scores by their sum
+  float scale = 1;
+};
+
+// A row with a logit that is not finite gets the first experts, and weights of NaN.
+struct Route {
+  Matrix logits;  // a column per expert
+  Routing routing;
+  Assignments out;
+};
+
+// Each of a row's experts computes y = down(up(norm(in))), as two Linears with a narrow result
+// between them would. The weighted sum of the y, taken from zero in the order of the assignments,
+// is added to `out`.
+struct Experts {
+  Matrix in;  // f32
+  std::optional<Norm> norm;
+  Assignments assignments;
+  const ExpertWeights* up = nullptr;  // gated
+  Activation activation = Activation::kNone;
+  const ExpertWeights* down = nullptr;
+  Matrix out;  // f32; may be `in`
 };
 
 // out[i] = scale * (cos a, sin a), where a = positions[i] * frequencies, rounded to float.
@@ -118,8 +186,8 @@ struct SequenceRows {
   std::span<const std::int32_t> blocks;
 };
 
-// Norms and rotates each head of q and k, appends k and v to the cache, and then attends, causally,
-// to what the cache holds.
+// Norms q and k, clips them and v, rotates each head of q and k, appends k and v to the cache, and
+// then attends, causally, to what the cache holds.
 struct Attention {
   Matrix qkv;  // narrow: query heads, key heads, value heads; overwritten
   Heads heads;
@@ -131,6 +199,11 @@ struct Attention {
   int window = 0;  // positions seen, a token's own included; 0 sees all
   float scale = 1;
   Matrix out;  // narrow
+  // A norm covers all of a row's query or key heads at once, and not each by itself.
+  bool norms_span_heads = false;
+  float clip = 0;  // the largest magnitude; 0 is none
+  // Optional: a score per query head that joins each softmax, and has a value of zero.
+  const float* sinks = nullptr;
 };
 
 // Changes one logit: adds `bias`, moves it towards -infinity by the factor `repetition`, and

@@ -38,4 +38,23 @@ WeightSource converted(const WeightSource& source, DType type) {
   return {shape, read, source.bias};
 }
 
+bool are_alike(WeightShape a, WeightShape b) {
+  for (WeightShape* shape : {&a, &b}) {
+    if (!shape->quantization || !shape->quantization->activations) continue;
+    float& calibrated = shape->quantization->activations->fixed_scale;
+    if (calibrated > 0) calibrated = 1;
+  }
+  return a == b;
+}
+
+bool share_inputs(std::span<const WeightSource> experts) {
+  const WeightSource& first = experts.front();
+  return std::ranges::all_of(experts, [&](const WeightSource& other) {
+    return other.shape == first.shape &&
+           std::ranges::equal(other.inputs.order, first.inputs.order) &&
+           std::ranges::equal(other.inputs.scales, first.inputs.scales) &&
+           std::ranges::equal(other.inputs.signs, first.inputs.signs);
+  });
+}
+
 }  // namespace sluice::kernels

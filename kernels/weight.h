@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "kernels/buffer.h"
 #include "kernels/dtype.h"
@@ -26,6 +27,8 @@ struct WeightShape {
   std::size_t bytes() const { return rows * row_bytes(); }
   // The least that a device could hold it in.
   std::size_t packed_bytes() const;
+
+  bool operator==(const WeightShape&) const = default;
 };
 
 // A weight as a checkpoint gives it. Devices pull it in pieces, so that no second copy is held.
@@ -51,5 +54,23 @@ struct Weight {
   Buffer input_scales;
   Buffer input_signs;
 };
+
+// One projection of all of a layer's experts. They share a shape and a format, and all or none have
+// a bias. But each may have an InputTransform and a calibrated activation scale of its own.
+struct ExpertWeights {
+  std::vector<Weight> each;  // whose buffers may borrow from `storage`
+  // Whether all do the same to their inputs, so that a token's can be prepared once.
+  bool share_inputs = true;
+  Buffer storage;
+  Buffer directory;  // for a device whose kernels look experts up
+
+  int count() const { return static_cast<int>(each.size()); }
+  const WeightShape& shape() const { return each.front().shape; }
+};
+
+// Whether two weights can be experts beside each other, biases aside.
+bool are_alike(WeightShape a, WeightShape b);
+// For ExpertWeights::share_inputs.
+bool share_inputs(std::span<const WeightSource> experts);
 
 }  // namespace sluice::kernels

@@ -26,17 +26,20 @@ template <class SegmentResults>
 void finish(const Attention& op, const Routines& routines, const QueryTile& tile,
             const SegmentResults& results_of) {
   Softmax totals[kMaxTileRows];
-  for (int r = 0; r < tile.count; ++r) totals[r].sum = 0;
+  const int group = op.heads.group();
+  const auto head_of = [&](int r) { return tile.kv_head * group + (tile.first + r) % group; };
+  for (int r = 0; r < tile.count; ++r) {
+    totals[r].sum = 0;
+    if (op.sinks != nullptr) totals[r] = {.max = op.sinks[head_of(r)], .sum = 1};
+  }
   const auto [begin, end] = segments_of(op, tile);
   for (int segment = begin; segment < end; ++segment) {
     const Softmax* results = results_of(segment);
     for (int r = 0; r < tile.count; ++r) routines.merge(totals[r], results[r], op.heads.size);
   }
-  const int group = op.heads.group();
   for (int r = 0; r < tile.count; ++r) {
-    const int query = tile.first + r;
-    float* out = op.out.row(tile.sequence->first_row + query / group) +
-                 (tile.kv_head * group + query % group) * op.heads.size;
+    float* out = op.out.row(tile.sequence->first_row + (tile.first + r) / group) +
+                 head_of(r) * op.heads.size;
     const float share = 1 / totals[r].sum;
     for (int i = 0; i < op.heads.size; ++i) out[i] = totals[r].weighted[i] * share;
   }
@@ -52,6 +55,7 @@ void AttentionRunner::reserve(int rows) {
 
 void AttentionRunner::run(const Attention& op) {
   SLUICE_CHECK(op.heads.size <= kMaxHeadSize && op.qkv.cols == op.heads.qkv_width());
+  if (op.norms_span_heads) normalize_rows(op);
   append(op);
 
   int tiles = 0;
@@ -69,6 +73,16 @@ void AttentionRunner::run(const Attention& op) {
   } else {
     attend_by_tile(op, tiles);
   }
+}
+
+void AttentionRunner::normalize_rows(const Attention& op) {
+  const int queries = op.heads.query_width();
+  pool_.run(op.qkv.rows, [&](int row, int) {
+    if (op.query_norm) routines_.normalize(*op.query_norm, op.qkv.row(row), queries);
+    if (op.key_norm) {
+      routines_.normalize(*op.key_norm, op.qkv.row(row) + queries, op.heads.kv * op.heads.size);
+    }
+  });
 }
 
 void AttentionRunner::append(const Attention& op) {

@@ -23,6 +23,7 @@ class AttentionRunner {
     int end_token;
   };
 
+  void normalize_rows(const Attention& op);
   void append(const Attention& op);
   void attend_by_tile(const Attention& op, int tiles);
   void attend_by_segment(const Attention& op, int tiles, int segments);

@@ -1,15 +1,18 @@
 #include "kernels/cpu/device.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <vector>
 
-#include "base/error.h"
 #include "base/exact_math.h"
 #include "base/thread_pool.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/chooser.h"
+#include "kernels/cpu/experts.h"
 #include "kernels/cpu/kernel_choice.h"
 #include "kernels/cpu/linear.h"
+#include "kernels/cpu/route.h"
 #include "kernels/cpu/weights.h"
 #include "kernels/host_device.h"
 
@@ -21,7 +24,11 @@ constexpr double kNominalHertz = 3e9;
 class CpuDevice final : public HostDevice {
  public:
   CpuDevice(int threads, const Routines& routines)
-      : routines_(routines), pool_(threads), attention_(routines, pool_) {}
+      : routines_(routines),
+        pool_(threads),
+        linear_(routines, pool_),
+        experts_(routines, linear_, pool_),
+        attention_(routines, pool_) {}
 
   std::string description() const override {
     return fmt::format("CPU ({}, {} thread{})", routines_.name, pool_.size(),
@@ -47,9 +54,18 @@ class CpuDevice final : public HostDevice {
 
   Weight load(const WeightSource& source) override { return pack_weight(source, *this, pool_); }
 
+  ExpertWeights load_experts(std::span<const WeightSource> experts) override {
+    return pack_experts(experts, *this, pool_);
+  }
+
+  std::int64_t reserved_bytes(const Workload& workload) const override {
+    return static_cast<std::int64_t>(linear_.scratch_bytes(workload) +
+                                     ExpertRunner::scratch_bytes(workload));
+  }
+
   void reserve(const Workload& workload) override {
-    packed_inputs_ =
-        allocate(linear_scratch_bytes(workload.rows, workload.linear_inputs, pool_.size()));
+    linear_.reserve(workload, *this);
+    experts_.reserve(workload, *this);
     attention_.reserve(workload.rows);
     choosers_.clear();
     while (std::ssize(choosers_) < pool_.size()) {
@@ -58,9 +74,7 @@ class CpuDevice final : public HostDevice {
   }
 
   void run(const Embed& op) override {
-    pool_.run(op.out.rows, [&](int row, int) {
-      unpack_row(*op.table, op.ids[row], op.accumulate, op.out.row(row));
-    });
+    pool_.run(op.out.rows, [&](int row, int) { embed_row(op, row); });
   }
 
   void run(const Gather& op) override {
@@ -69,11 +83,13 @@ class CpuDevice final : public HostDevice {
     }
   }
 
-  void run(const Linear& op) override {
-    SLUICE_CHECK(linear_scratch_bytes(op.in.rows, op.in.cols, pool_.size()) <=
-                 packed_inputs_.size());
-    run_linear(op, routines_, pool_, packed_inputs_.data<float>());
+  void run(const Linear& op) override { linear_.run(op); }
+
+  void run(const Route& op) override {
+    pool_.run(op.logits.rows, [&](int row, int) { route_row(op, row, routines_); });
   }
+
+  void run(const Experts& op) override { experts_.run(op); }
 
   void run(const Rotations& op) override {
     const int half = op.out.cols / 2;
@@ -99,7 +115,8 @@ class CpuDevice final : public HostDevice {
  private:
   const Routines& routines_;
   ThreadPool pool_;
-  Buffer packed_inputs_;
+  LinearRunner linear_;
+  ExpertRunner experts_;
   AttentionRunner attention_;
   std::vector<Chooser> choosers_;
 };

@@ -1,12 +1,48 @@
 #pragma once
 
+#include <cstddef>
+#include <span>
+#include <vector>
+
 #include "base/thread_pool.h"
 #include "kernels/cpu/routines.h"
+#include "kernels/device.h"
 
 namespace sluice::kernels::cpu {
 
-std::size_t linear_scratch_bytes(int rows, int cols, int workers);
+// Cuts matrix products into tasks.
+class LinearRunner {
+ public:
+  LinearRunner(const Routines& routines, ThreadPool& pool) : routines_(routines), pool_(pool) {}
 
-void run_linear(const Linear& op, const Routines& routines, ThreadPool& pool, float* scratch);
+  std::size_t scratch_bytes(const Workload& workload) const;
+  void reserve(const Workload& workload, Device& device);
+
+  void run(const Linear& op);
+  // Products by weights that are alike, as one set of tasks. It sets their `tiles` and `packed`.
+  void run(std::span<TiledLinear> jobs);
+  // Packs each row of `op.in` as a tile of its own, for TiledLinear::prepared.
+  void prepare(const Linear& op, float* prepared);
+
+ private:
+  struct TileRange {
+    const TiledLinear* job;
+    int first;
+    int end;
+  };
+
+  static std::size_t room_floats(const Workload& workload);
+  float* room_of(int worker) const { return scratch_.data<float>() + worker * room_floats_; }
+  const Routines::Product& product_for(const Linear& op) const {
+    return op.weight->shape.quantization ? routines_.coded : routines_.plain;
+  }
+
+  const Routines& routines_;
+  ThreadPool& pool_;
+  Buffer scratch_;  // a room for each worker, and then the packed inputs
+  std::size_t room_floats_ = 0;
+  std::vector<TileRange> tiles_;
+  std::vector<TileRange> bands_;
+};
 
 }  // namespace sluice::kernels::cpu

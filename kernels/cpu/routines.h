@@ -16,12 +16,17 @@ inline constexpr int kTallestBand = 192;  // rows of one call to multiply()
 
 // A Linear whose rows are cut into tiles of nearly equal height.
 struct TiledLinear {
-  const Linear& op;
-  int tiles;
+  Linear op;
+  // If set, row r of the output comes from row sources[r] of the input.
+  const std::int32_t* sources = nullptr;
+  // If set, the input's rows as LinearRunner::prepare() leaves them, for a quantized weight.
+  const float* prepared = nullptr;
+  int tiles = 0;
   // The normed inputs. A tile starts at its first row's offset, as [input / 16][row][input % 16].
-  float* packed;
+  float* packed = nullptr;
 
-  int first_row(int tile) const { return tile * op.in.rows / tiles; }
+  int source(int row) const { return sources == nullptr ? row : sources[row]; }
+  int first_row(int tile) const { return tile * op.out.rows / tiles; }
   float* row_inputs(std::ptrdiff_t row) const { return packed + row * packed_inputs(op.in.cols); }
   float* tile_inputs(int tile) const { return row_inputs(first_row(tile)); }
 };
@@ -71,7 +76,12 @@ struct Routines {
   Product plain;
   Product coded;  // for quantized weights
 
-  // Norms and rotates one KV head and its queries, and caches its key and value.
+  // out += the sum, from zero and in order, of weights[i] * terms[i]
+  void (*add_weighted)(std::span<const float* const> terms, const float* weights, int count,
+                       float* out);
+  void (*normalize)(const Norm& norm, float* values, int count);
+
+  // Norms, clips and rotates one KV head and its queries, and caches its key and value.
   void (*append)(const Attention& op, const SequenceRows& sequence, int token, int kv_head);
   // Sets out[i] for each query i of the tile.
   void (*attend)(const Attention& op, const QueryTile& tile, int segment, Softmax* out);

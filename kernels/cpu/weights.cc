@@ -73,29 +73,63 @@ void pack_strip(const WeightSource& source, int strip, std::span<std::byte> stag
   }
 }
 
-}  // namespace
+std::size_t weight_bytes(const WeightShape& shape) {
+  return StripLayout{shape}.strips() * strip_bytes(shape);
+}
 
-Weight pack_weight(const WeightSource& source, Device& device, ThreadPool& pool) {
-  const StripLayout layout{source.shape};
-  const std::size_t strips = layout.strips();
-  Weight weight{source.shape, device.allocate(strips * strip_bytes(source.shape)),
-                device.allocate(source.bias.empty() ? 0 : strips * kStripRows * sizeof(float))};
+// All but the contents of `data` and of the bias.
+Weight start_weight(const WeightSource& source, Buffer data, Device& device) {
+  const std::size_t biases =
+      source.bias.empty() ? 0 : StripLayout{source.shape}.strips() * kStripRows;
+  Weight weight{source.shape, std::move(data), device.allocate(biases * sizeof(float))};
   device.upload(source.inputs, weight);
-  std::vector<std::vector<std::byte>> staging(pool.size());
-  pool.run(layout.strips(), [&](int strip, int worker) {
-    staging[worker].resize(kStripRows * source.shape.row_bytes());
-    pack_strip(source, strip, staging[worker], weight);
-  });
   return weight;
 }
 
-void unpack_row(const Weight& weight, int row, bool accumulate, float* out) {
+void pack_strips(std::span<const WeightSource> sources, std::span<Weight> weights,
+                 ThreadPool& pool) {
+  const WeightShape& shape = sources.front().shape;
+  const int strips = StripLayout{shape}.strips();
+  std::vector<std::vector<std::byte>> staging(pool.size());
+  pool.run(static_cast<int>(sources.size()) * strips, [&](int task, int worker) {
+    staging[worker].resize(kStripRows * shape.row_bytes());
+    pack_strip(sources[task / strips], task % strips, staging[worker], weights[task / strips]);
+  });
+}
+
+}  // namespace
+
+Weight pack_weight(const WeightSource& source, Device& device, ThreadPool& pool) {
+  Weight weight = start_weight(source, device.allocate(weight_bytes(source.shape)), device);
+  pack_strips({&source, 1}, {&weight, 1}, pool);
+  return weight;
+}
+
+ExpertWeights pack_experts(std::span<const WeightSource> sources, Device& device,
+                           ThreadPool& pool) {
+  const std::size_t bytes = weight_bytes(sources.front().shape);
+  ExpertWeights experts{.share_inputs = share_inputs(sources),
+                        .storage = device.allocate(sources.size() * bytes)};
+  for (const WeightSource& source : sources) {
+    SLUICE_CHECK(are_alike(source.shape, sources.front().shape));
+    experts.each.push_back(
+        start_weight(source, experts.storage.borrow(experts.count() * bytes, bytes), device));
+  }
+  pack_strips(sources, experts.each, pool);
+  return experts;
+}
+
+void embed_row(const Embed& op, int index) {
+  const Weight& weight = *op.table;
+  const int row = op.ids[index];
+  float* out = op.out.row(index);
   SLUICE_CHECK(row >= 0 && row < weight.shape.rows && !weight.shape.gated);
   const WeightShape& shape = weight.shape;
   const std::byte* strip = weight.data.data() + row / kStripRows * strip_bytes(shape);
   const auto fill = [&](const auto& weight_at) {
     for (int col = 0; col < shape.cols; ++col) {
-      out[col] = accumulate ? out[col] + weight_at(col) : weight_at(col);
+      const float value = op.scale * weight_at(col);
+      out[col] = op.accumulate ? out[col] + value : value;
     }
   };
   if (shape.quantization) {

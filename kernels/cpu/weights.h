@@ -7,8 +7,10 @@
 namespace sluice::kernels::cpu {
 
 Weight pack_weight(const WeightSource& source, Device& device, ThreadPool& pool);
+// In one allocation, which is large enough for huge pages even if an expert is not.
+ExpertWeights pack_experts(std::span<const WeightSource> sources, Device& device, ThreadPool& pool);
 
 // Reads a row back out of an ungated weight, so that a tied output head needs no second copy.
-void unpack_row(const Weight& weight, int row, bool accumulate, float* out);
+void embed_row(const Embed& op, int index);
 
 }  // namespace sluice::kernels::cpu

@@ -24,6 +24,10 @@ struct Sequence {
 // get no norm, and rotations only stretch them.
 bool has_exact_keys(const AttentionCase& problem) { return problem.cache == KvType::kFp8; }
 
+int norm_size(const AttentionCase& problem) {
+  return problem.norms_span_heads ? problem.heads.query_width() : problem.heads.size;
+}
+
 // The sequences of a case, and the cache that they share.
 class Batch {
  public:
@@ -40,6 +44,7 @@ class Batch {
   Device& device_;
   std::vector<Sequence> sequences_;
   Buffer scales_;
+  Buffer sinks_;
   Buffer frequencies_;
   Buffer cache_scales_;
   Buffer cache_;
@@ -47,7 +52,8 @@ class Batch {
 
 Batch::Batch(const AttentionCase& problem, Device& device) : problem_(problem), device_(device) {
   Random random(problem.seed + 1);
-  scales_ = device.upload(random.values(2 * problem.heads.size, 2));
+  scales_ = device.upload(random.values(2 * norm_size(problem), 2));
+  sinks_ = device.upload(random.values(problem.sinks ? problem.heads.query : 0, 4));
   frequencies_ =
       device.upload(random.values(problem.heads.size / 2, has_exact_keys(problem) ? 0 : 1));
   if (problem.scaled) {
@@ -131,10 +137,13 @@ std::vector<float> Batch::attend(std::span<const SequenceRows> sequences,
                          problem_.cache, cache_scales_.data<float>()},
                .window = window,
                .scale = 3 / std::sqrt(static_cast<float>(heads.size)),
-               .out = out.matrix()};
+               .out = out.matrix(),
+               .norms_span_heads = problem_.norms_span_heads,
+               .clip = problem_.clipped ? 0.75F : 0,
+               .sinks = sinks_.data<float>()};
   if (problem_.norm) op.query_norm = {.scale = scales_.data<float>(), .epsilon = 1};
   if (problem_.norm && !has_exact_keys(problem_)) {
-    op.key_norm = {.scale = scales_.data<float>() + heads.size, .epsilon = 1};
+    op.key_norm = {.scale = scales_.data<float>() + norm_size(problem_), .epsilon = 1};
   }
   device_.begin(kind);
   if (problem_.rope) {
@@ -166,6 +175,9 @@ AttentionCase AttentionCase::random(std::uint32_t seed, int head_size) {
   while (random.chance()) problem.lengths.push_back(random.one_of({1, 15, 16, 17, 33}));
   problem.cached = {cached};
   problem.cached.resize(problem.lengths.size());
+  problem.norms_span_heads = problem.norm && random.chance();
+  problem.clipped = random.between(0, 2) == 0;
+  problem.sinks = seed % 5 < 2;
   return problem;
 }
 
@@ -177,10 +189,12 @@ AttentionCase AttentionCase::in_e4m3() const {
 }
 
 std::string AttentionCase::describe() const {
-  return fmt::format("seed {}: {}/{} {} heads of {}, lengths {}, cached {}, window {}{}{}{}{}",
-                     seed, heads.query, heads.kv, name_of(type), heads.size, lengths, cached,
-                     window, norm ? ", norm" : "", rope ? ", rope" : "",
-                     cache == KvType::kFp8 ? ", fp8 cache" : "", scaled ? " with scales" : "");
+  return fmt::format(
+      "seed {}: {}/{} {} heads of {}, lengths {}, cached {}, window {}{}{}{}{}{}{}{}", seed,
+      heads.query, heads.kv, name_of(type), heads.size, lengths, cached, window,
+      norm ? ", norm" : "", norms_span_heads ? " of all heads" : "", clipped ? ", clipped" : "",
+      sinks ? ", sinks" : "", rope ? ", rope" : "", cache == KvType::kFp8 ? ", fp8 cache" : "",
+      scaled ? " with scales" : "");
 }
 
 // The output is a weighted mean of values within 1, so it errs by about as much as a score does.

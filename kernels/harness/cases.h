@@ -17,10 +17,19 @@ namespace sluice::kernels::harness {
 
 inline constexpr int kWhole = 1 << 30;  // as a piece: everything at once
 
+// Whether quantized experts have an InputTransform. Those with their own differ in any calibrated
+// activation scale too.
+enum class Transforms : std::uint8_t { kNone, kShared, kOwn };
+
 // Its elements are within 1 / sqrt(cols), so that the partial sums of a product stay near 1. Its
 // outputs repeat after `period` of them.
 Weight load_random_weight(Device& device, const WeightShape& shape, bool bias, std::uint32_t seed,
                           int period = kWhole, const InputTransform& inputs = {});
+
+// Each expert is such a weight. `seed` must differ between projections by more than `count`.
+ExpertWeights load_random_experts(Device& device, const WeightShape& shape, int count, bool bias,
+                                  std::uint32_t seed, int period = kWhole,
+                                  Transforms transforms = Transforms::kNone);
 
 // Any mixture of fields that is valid, whether or not a checkpoint has it.
 Quantization random_quantization(std::uint32_t seed);
@@ -41,6 +50,7 @@ struct LinearCase {
   bool repeats = false;
   bool transforms = false;  // a quantized weight has an InputTransform
   int margin = 0;           // columns of `out` on each side of the result, which must not change
+  bool scaled = false;      // it has a scale, and one for each row
 
   // The weight's outputs and columns are multiples of `multiple`.
   static LinearCase random(std::uint32_t seed, int multiple = 1);
@@ -51,6 +61,48 @@ struct LinearCase {
   Tolerance tolerance(DType narrow, StepKind kind = {}) const;
   std::vector<float> run(Device& device, int piece = kWhole, StepKind kind = {}) const;
   std::vector<float> run_on_reference(Device& reference) const;
+};
+
+// Its result has a row of expert ids and then their weights for each row.
+struct RouteCase {
+  std::uint32_t seed = 0;
+  int rows = 0;
+  int experts = 0;
+  int active = 0;
+  Routing routing;  // but for its bias
+  bool biased = false;
+  bool ties = false;  // the logits take only a few values
+
+  static RouteCase random(std::uint32_t seed);
+  static DType weight_type() { return DType::kBF16; }
+  std::string describe() const;
+  Tolerance tolerance(DType narrow, StepKind kind = {}) const;
+  std::vector<float> run(Device& device, int piece = kWhole, StepKind kind = {}) const;
+};
+
+struct ExpertsCase {
+  std::uint32_t seed = 0;
+  int rows = 0;
+  ExpertLoad sizes;
+  int used = 0;  // rows choose among only so many of the experts; 0 is all
+  DType type = DType::kBF16;
+  std::optional<Quantization> quantization;
+  Transforms transforms = Transforms::kNone;
+  bool bias = false;
+  bool norm = false;
+  bool in_place = false;
+  Activation activation = Activation::kSilu;
+
+  // The hidden and intermediate sizes are multiples of `multiple`, and suit the format.
+  static ExpertsCase random(std::uint32_t seed, const std::optional<Quantization>& format = {},
+                            int multiple = 1);
+  WeightShape up_shape() const;
+  WeightShape down_shape() const;
+  std::vector<ExpertId> chosen() const;  // sizes.active for each row
+  DType weight_type() const { return type; }
+  std::string describe() const;
+  Tolerance tolerance(DType narrow, StepKind kind = {}) const;
+  std::vector<float> run(Device& device, int piece = kWhole, StepKind kind = {}) const;
 };
 
 struct AttentionCase {
@@ -66,6 +118,9 @@ struct AttentionCase {
   bool rope = false;
   KvType cache = KvType::kNarrow;
   bool scaled = false;  // each head has scales of its own, some so small that it saturates
+  bool norms_span_heads = false;
+  bool clipped = false;
+  bool sinks = false;
 
   // A `head_size` of 0 is chosen at random too.
   static AttentionCase random(std::uint32_t seed, int head_size = 0);
@@ -83,6 +138,7 @@ struct LookupCase {
   int rows = 0;
   WeightShape shape;
   bool accumulate = false;
+  float scale = 1;
 
   static LookupCase random(std::uint32_t seed, int multiple = 1);
   DType weight_type() const { return shape.type; }

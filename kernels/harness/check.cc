@@ -102,6 +102,8 @@ Verdict check(Device& device, const Case& problem, const Trials& trials) {
 }
 
 template Verdict check(Device&, const LinearCase&, const Trials&);
+template Verdict check(Device&, const RouteCase&, const Trials&);
+template Verdict check(Device&, const ExpertsCase&, const Trials&);
 template Verdict check(Device&, const AttentionCase&, const Trials&);
 template Verdict check(Device&, const LookupCase&, const Trials&);
 template Verdict check(Device&, const RotationsCase&, const Trials&);

@@ -29,7 +29,7 @@ struct Trials {
 
 bool same_bits(std::span<const float> a, std::span<const float> b);
 
-// For LinearCase, AttentionCase, LookupCase and RotationsCase.
+// For every case but ChoiceCase.
 template <class Case>
 Verdict check(Device& device, const Case& problem, const Trials& trials = {});
 

@@ -2,26 +2,19 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <utility>
 
 #include "base/error.h"
 #include "kernels/harness/cases.h"
 #include "kernels/harness/random.h"
 #include "kernels/harness/tensor.h"
-#include "kernels/quant/round.h"
+#include "kernels/harness/weights.h"
 
 namespace sluice::kernels::harness {
 namespace {
 
 constexpr int kRowPeriod = 3;
 constexpr int kOutputPeriod = 37;
-
-// `shape` with no more than so many outputs.
-WeightShape cut_to(WeightShape shape, int outputs) {
-  shape.rows = std::min(shape.outputs(), outputs) * (shape.gated ? 2 : 1);
-  return shape;
-}
 
 // The part of a problem that the rest repeats.
 LinearCase corner_of(LinearCase problem) {
@@ -41,43 +34,6 @@ std::vector<float> tiled(const std::vector<float>& corner, int corner_cols, int 
   }
   return values;
 }
-
-// Groups differ in size and in balance, so that a scale or an offset from the wrong one shows.
-std::vector<std::byte> random_rows(const WeightShape& shape, Random& random) {
-  std::vector<std::byte> bytes(shape.bytes());
-  const float bound = 1 / std::sqrt(static_cast<float>(shape.cols));
-  for (int row = 0; row < shape.rows; ++row) {
-    std::vector<float> values = random.values(shape.cols, bound);
-    const auto out = std::span(bytes).subspan(row * shape.row_bytes(), shape.row_bytes());
-    if (!shape.quantization) {
-      encode(shape.type, values, out);
-      continue;
-    }
-    for (int first = 0; first < shape.cols; first += kGroupMultiple) {
-      const float gain = 0.6F + random.within(0.4F);
-      const float shift = random.within((1 - gain) * bound / 2);
-      for (int col = first; col < std::min(first + kGroupMultiple, shape.cols); ++col) {
-        values[col] = values[col] * gain + shift;
-      }
-    }
-    round_row(*shape.quantization, values, {*shape.quantization, shape.cols, out.data()});
-  }
-  return bytes;
-}
-
-struct RandomTransform {
-  std::vector<std::int32_t> order;
-  std::vector<float> scales;
-  std::vector<float> signs;
-
-  RandomTransform(int cols, Random& random) : order(cols), scales(random.values(cols, 1)) {
-    std::iota(order.begin(), order.end(), 0);
-    for (int i = 0; i < cols; ++i) {
-      std::swap(order[i], order[random.between(i, cols - 1)]);
-      signs.push_back(random.chance() ? 1 : -1);
-    }
-  }
-};
 
 constexpr float kMarginValue = 7;
 
@@ -106,59 +62,6 @@ std::vector<float> without_margins(std::span<const float> wide, int cols, int ma
 
 }  // namespace
 
-Quantization random_quantization(std::uint32_t seed) {
-  constexpr std::array kFloats{kE2M1, kE2M3, kE3M2, kE4M3};
-  Random random(seed ^ 0x51ab);
-  const int kind = static_cast<int>(seed % 11);
-  Quantization format{.code = kind < 7 ? integer_code(kind + 2) : kFloats[kind - 7],
-                      .group = random.one_of({0, 16, 32, 32, 48, 128, 512}),
-                      .scale = static_cast<ScaleType>(random.between(0, 5)),
-                      .offset = static_cast<Offset>(kind < 7 ? random.between(0, 2) : 0),
-                      .row_factors = random.chance(),
-                      .outliers = random.one_of({0, 0, 0, 8, 32}),
-                      .rotation = random.one_of({0, 0, 0, 16, 64})};
-  if (format.scale == ScaleType::kInt8) {
-    format.super_scales = true;
-    format.group = random.one_of({16, 32});
-  }
-  if (format.scale == ScaleType::kF8) format.row_factors = true;
-  if (format.scale == ScaleType::kE8M0) format.offset = Offset::kNone;
-
-  const std::array<std::optional<ActivationFormat>, 10> activations{{
-      {},
-      {},
-      {{integer_code(8), 32}},
-      {{integer_code(8), 0}},
-      {{integer_code(8), 0, ScaleType::kF32, 0.01F}},
-      {{integer_code(4), 128}},
-      {{kE2M1, 16, ScaleType::kF8, random.chance() ? 0.001F : 0}},
-      {{kE2M1, 32, ScaleType::kE8M0}},
-      {{kE4M3, 32, ScaleType::kE8M0}},
-      {{kE4M3, random.one_of({0, 128})}},
-  }};
-  format.activations = activations[random.between(0, activations.size() - 1)];
-  return format;
-}
-
-Weight load_random_weight(Device& device, const WeightShape& shape, bool bias, std::uint32_t seed,
-                          int period, const InputTransform& inputs) {
-  Random random(~seed);
-  const WeightShape distinct = cut_to(shape, period);
-  const auto origin = [&](int row) {
-    return row / shape.outputs() * distinct.outputs() + row % shape.outputs() % period;
-  };
-  const std::vector<std::byte> bytes = random_rows(distinct, random);
-  const auto read = [&](int row, std::span<std::byte> out) {
-    for (std::size_t at = 0; at < out.size(); at += shape.row_bytes(), ++row) {
-      std::copy_n(&bytes[origin(row) * shape.row_bytes()], shape.row_bytes(), &out[at]);
-    }
-  };
-  const std::vector<float> distinct_biases = random.values(distinct.rows, 1);
-  std::vector<float> biases(bias ? shape.rows : 0);
-  for (int row = 0; row < std::ssize(biases); ++row) biases[row] = distinct_biases[origin(row)];
-  return device.load({shape, read, biases, inputs});
-}
-
 LinearCase LinearCase::random(std::uint32_t seed, int multiple) {
   Random random(seed);
   LinearCase problem{
@@ -172,9 +75,10 @@ LinearCase LinearCase::random(std::uint32_t seed, int multiple) {
       .norm = random.chance(),
       .centered = random.chance(),
       .accumulate = random.chance(),
-      .activation = static_cast<Activation>(random.between(0, 2)),
+      .activation = static_cast<Activation>(random.between(0, 4)),
       .narrow_in = random.chance(),
-      .narrow_out = random.chance()};
+      .narrow_out = random.chance(),
+      .scaled = seed % 4 == 1};
   if (problem.shape.gated) problem.shape.rows *= 2;
   return problem;
 }
@@ -201,7 +105,7 @@ std::string LinearCase::describe() const {
 Tolerance LinearCase::tolerance(DType narrow, StepKind kind) const {
   Tolerance allowed{.absolute = 16 * kRounding * std::sqrt(shape.cols + 4.0),
                     .cols = shape.outputs()};
-  const double gate = shape.gated ? 3 : 1;
+  const double gate = !shape.gated ? 1 : activation == Activation::kClampedSwiglu ? 4 : 3;
   // Rarely, an input that the device computed rounds to the code beside the reference's.
   if (const auto& format = shape.quantization;
       format && format->activations && (norm || format->rotation > 0)) {
@@ -236,8 +140,8 @@ std::vector<float> LinearCase::run(Device& device, int piece, StepKind kind) con
     return tiled(random.values(corner.rows * corner_cols, 1), corner_cols, rows, cols);
   };
   const RandomTransform transform(transforms ? shape.cols : 0, random);
-  const Weight weight = load_random_weight(device, shape, bias, seed, corner.shape.outputs(),
-                                           {transform.order, transform.scales, transform.signs});
+  const Weight weight =
+      load_random_weight(device, shape, bias, seed, corner.shape.outputs(), transform.view());
   const Tensor in(device, random_matrix(shape.cols, shape.cols), shape.cols,
                   narrow_in && !norm ? narrow : DType::kF32);
   const Buffer scale = device.upload(random.values(shape.cols, 1));
@@ -247,15 +151,18 @@ std::vector<float> LinearCase::run(Device& device, int piece, StepKind kind) con
                                                : std::vector(rows * cols, std::nanf(""));
   const Tensor out(device, with_margins(before, cols, margin), cols + 2 * margin,
                    narrow_out && !accumulate ? narrow : DType::kF32);
+  const Buffer row_scales = device.upload(scaled ? random_matrix(1, 1) : std::vector<float>{});
 
   Linear op{.weight = &weight,
             .activation = activation,
             .accumulate = accumulate,
-            .first_output = margin};
+            .first_output = margin,
+            .scale = scaled ? 0.7F : 1};
   if (norm) op.norm = {scale.data<float>(), shift.data<float>(), 1e-2F, centered};
   in_steps(device, rows, piece, kind, [&](int first, int count) {
     op.in = in.matrix().slice(first, count);
     op.out = out.matrix().slice(first, count);
+    if (scaled) op.row_scales = row_scales.data<float>() + first;
     device.run(op);
   });
   return without_margins(out.values(), cols, margin);

@@ -25,7 +25,9 @@ LookupCase LookupCase::random(std::uint32_t seed, int multiple) {
           .shape = {.type = static_cast<DType>(seed % 3),
                     .rows = random.one_of({1, 17, 75}),
                     .cols = round_up(random.one_of({1, 7, 50, 513, 2100}), multiple)},
-          .accumulate = random.chance()};
+          .accumulate = random.chance(),
+          // A power of two, so that a fused product would give the same bits.
+          .scale = seed % 2 == 0 ? 1.0F : 8.0F};
 }
 
 std::string LookupCase::describe() const {
@@ -43,7 +45,7 @@ std::vector<float> LookupCase::run(Device& device, int piece, StepKind kind) con
                                      : Tensor::poisoned(device, rows, cols);
   in_steps(device, rows, piece, kind, [&](int first, int count) {
     device.run(Embed{&table, std::span(ids).subspan(first, count),
-                     embedded.matrix().slice(first, count), accumulate});
+                     embedded.matrix().slice(first, count), accumulate, scale});
   });
   std::vector<float> result = embedded.values();
 

@@ -11,6 +11,7 @@
 #include "kernels/quant/activations.h"
 #include "kernels/quant/row.h"
 #include "kernels/reference/choose.h"
+#include "kernels/reference/route.h"
 
 namespace sluice::kernels::reference {
 namespace {
@@ -65,8 +66,17 @@ double activated(Activation activation, double x) {
     case Activation::kSilu: return x / (1 + std::exp(-x));
     case Activation::kGeluTanh:
       return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+    case Activation::kSigmoid: return 1 / (1 + std::exp(-x));
+    case Activation::kClampedSwiglu:
+      x = std::min<double>(x, kSwigluLimit);
+      return x / (1 + std::exp(-kSwigluSlope * x));
   }
   return x;
+}
+
+double gated(Activation activation, double x) {
+  if (activation != Activation::kClampedSwiglu) return x;
+  return std::clamp<double>(x, -kSwigluLimit, kSwigluLimit) + 1;
 }
 
 Vector hadamard(const Vector& x, unsigned coded, unsigned block) {
@@ -128,13 +138,47 @@ const float* row_of(const Weight& weight, int row) {
   return Matrix{weight.data.data<float>(), weight.shape.rows, weight.shape.cols}.row(row);
 }
 
-Vector head_of(const Attention& op, int row, int head) {
-  return widened(op.qkv.type, op.qkv.slice(row, 1).data, head * op.heads.size, op.heads.size);
+Vector product(const Weight& weight, Activation activation, DType narrow, const Vector& inputs) {
+  const Vector x = operand_for(weight, narrow, inputs);
+  const float* bias = weight.bias.data<float>();
+  const auto sum = [&](int row) {
+    return std::inner_product(x.begin(), x.end(), row_of(weight, row),
+                              bias == nullptr ? 0.0 : bias[row]);
+  };
+  const int outputs = weight.shape.outputs();
+  Vector y(outputs);
+  for (int col = 0; col < outputs; ++col) {
+    y[col] = activated(activation, sum(col));
+    if (weight.shape.gated) y[col] *= gated(activation, sum(outputs + col));
+  }
+  return y;
+}
+
+void add_scaled(Vector& sum, double scale, const Vector& x) {
+  for (std::size_t i = 0; i < sum.size(); ++i) sum[i] += scale * x[i];
+}
+
+// Normed and clipped.
+Vector head_of(const Attention& op, int row, int head, const std::optional<Norm>& norm = {}) {
+  const Heads& heads = op.heads;
+  const bool is_query = head < heads.query;
+  const bool spans = norm && op.norms_span_heads;
+  const int first = !spans ? head : is_query ? 0 : heads.query;
+  const int count = !spans ? 1 : is_query ? heads.query : heads.kv;
+  const Vector all = normed(
+      widened(op.qkv.type, op.qkv.slice(row, 1).data, first * heads.size, count * heads.size),
+      norm);
+  const auto start = all.begin() + (head - first) * heads.size;
+  Vector x(start, start + heads.size);
+  for (double& element : x) {
+    if (op.clip > 0) element = std::clamp<double>(element, -op.clip, op.clip);
+  }
+  return x;
 }
 
 Vector rotated_head(const Attention& op, int row, int head, const std::optional<Norm>& norm) {
   const int half = op.heads.size / 2;
-  Vector x = normed(head_of(op, row, head), norm);
+  Vector x = head_of(op, row, head, norm);
   for (int i = 0; op.rotations && i < half; ++i) {
     const double cos = op.rotations->row(row)[i];
     const double sin = op.rotations->row(row)[half + i];
@@ -212,7 +256,7 @@ void attend(const Attention& op, const SequenceRows& sequence, int token, int he
     }
   }
   const double max = std::ranges::max(scores);
-  double total = 0;
+  double total = op.sinks == nullptr ? 0 : std::exp(op.sinks[head] - max);
   Vector sum(size);
   for (int position = begin; position < end; ++position) {
     const Vector value = Slot(op, sequence, position, op.heads.kv + kv_head).read();
@@ -256,13 +300,19 @@ class ReferenceDevice final : public HostDevice {
     return weight;
   }
 
+  ExpertWeights load_experts(std::span<const WeightSource> sources) override {
+    ExpertWeights experts{.share_inputs = share_inputs(sources)};
+    for (const WeightSource& source : sources) experts.each.push_back(load(source));
+    return experts;
+  }
+
   void reserve(const Workload& /*workload*/) override {}
 
   void run(const Embed& op) override {
     for (int row = 0; row < op.out.rows; ++row) {
       for (int col = 0; col < op.out.cols; ++col) {
         float& out = op.out.row(row)[col];
-        out = (op.accumulate ? out : 0) + row_of(*op.table, op.ids[row])[col];
+        out = (op.accumulate ? out : 0) + op.scale * row_of(*op.table, op.ids[row])[col];
       }
     }
   }
@@ -274,22 +324,34 @@ class ReferenceDevice final : public HostDevice {
   }
 
   void run(const Linear& op) override {
-    const float* bias = op.weight->bias.data<float>();
+    const int outputs = op.weight->shape.outputs();
     for (int row = 0; row < op.in.rows; ++row) {
-      const Vector x = operand_for(*op.weight, narrow_, normed(load_row(op.in, row), op.norm));
-      const auto product = [&](int output) {
-        return std::inner_product(x.begin(), x.end(), row_of(*op.weight, output),
-                                  bias == nullptr ? 0.0 : bias[output]);
-      };
-      const int outputs = op.weight->shape.outputs();
       Vector out = op.accumulate ? widened(DType::kF32, op.out.row(row), op.first_output, outputs)
                                  : Vector(outputs);
-      for (int col = 0; col < outputs; ++col) {
-        double y = activated(op.activation, product(col));
-        if (op.weight->shape.gated) y *= product(outputs + col);
-        out[col] += y;
-      }
+      add_scaled(
+          out, op.scale * (op.row_scales == nullptr ? 1.0 : op.row_scales[row]),
+          product(*op.weight, op.activation, narrow_, normed(load_row(op.in, row), op.norm)));
       store_row(out, op.out, row, op.first_output);
+    }
+  }
+
+  void run(const Route& op) override {
+    for (int row = 0; row < op.logits.rows; ++row) route(op, row);
+  }
+
+  void run(const Experts& op) override {
+    for (int row = 0; row < op.in.rows; ++row) {
+      const Vector x = normed(load_row(op.in, row), op.norm);
+      const Assignments own = op.assignments.from(row);
+      Vector out = load_row(op.out, row);
+      for (int slot = 0; slot < own.active; ++slot) {
+        const ExpertId expert = own.experts[slot];
+        const Vector middle =
+            as_operand(narrow_, product(op.up->each.at(expert), op.activation, narrow_, x));
+        add_scaled(out, own.weights[slot],
+                   product(op.down->each.at(expert), Activation::kNone, narrow_, middle));
+      }
+      store_row(out, op.out, row);
     }
   }
 

@@ -82,11 +82,12 @@ def test_avx512_through_simde(native, tmp_path):
     avx2 = ["-mavx2", "-mfma", "-mf16c"]
     tables = [
         routines("avx512", *avx2, "-Itests/kernels/simde"),
+        routines("avx512bw", *avx2, "-Itests/kernels/simde"),
         routines("avx2", *avx2),
         routines("portable"),
     ]
     tool = build(tmp_path, "g++", tables, "-D__builtin_cpu_supports(feature)=true")
-    assert fingerprints(tool) == {"avx512": native, "avx2": native, "portable": native}
+    assert fingerprints(tool) == dict.fromkeys(["avx512", "avx512bw", "avx2", "portable"], native)
 
 
 @pytest.mark.parametrize(

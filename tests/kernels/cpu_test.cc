@@ -56,6 +56,34 @@ TEST_CASE("quantized linear matches the reference over several bands of rows") {
   check_everywhere(LinearCase{.rows = 400, .shape = {DType::kBF16, 40, 96, false, format}});
 }
 
+TEST_CASE("routing matches the reference, and gives ties to the lower id") {
+  for (std::uint32_t seed = 0; seed < 90; ++seed) check_everywhere(RouteCase::random(seed));
+}
+
+TEST_CASE("a row with a logit that is not finite is routed, to no good end") {
+  const float bad = GENERATE(as<float>{}, kInfinity, -kInfinity, std::nanf(""));
+  for (const auto& device : {cpu::make_device(1), reference::make_device()}) {
+    std::vector<float> logits{0, 1, bad, 3, 0, 1, 2, 3};
+    std::vector<ExpertId> experts(4);
+    std::vector<float> weights(4);
+    device->run(Route{{logits.data(), 2, 4}, {}, {experts.data(), 2, weights.data(), 2}});
+    CHECK(experts == std::vector<ExpertId>{0, 1, 3, 2});
+    CHECK((std::isnan(weights[0]) && std::isnan(weights[1])));
+    CHECK_THAT(weights[2], WithinAbs(0.643914, 1e-6));
+  }
+}
+
+TEST_CASE("experts match the reference, with the same bits in any batch") {
+  for (std::uint32_t seed = 0; seed < 24; ++seed) check_everywhere(ExpertsCase::random(seed));
+  for (std::uint32_t seed = 0; seed < 66; ++seed) {
+    check_everywhere(ExpertsCase::random(seed, random_quantization(seed)));
+  }
+}
+
+TEST_CASE("one expert can take every row, over several bands") {
+  check_everywhere(ExpertsCase{.rows = 400, .sizes = {5, 1, 40, 24}, .used = 1, .in_place = true});
+}
+
 TEST_CASE("integer sums do not saturate at the ends of both ranges") {
   const int bits = GENERATE(range(2, 9));
   const int group = GENERATE(16, 32);

@@ -17,6 +17,8 @@ class FaultyDevice final : public kernels::HostDevice {
 
   std::function<void(const kernels::Embed&)> after_embed = [](const auto&) {};
   std::function<void(const kernels::Linear&)> after_linear = [](const auto&) {};
+  std::function<void(const kernels::Route&)> after_route = [](const auto&) {};
+  std::function<void(const kernels::Experts&)> after_experts = [](const auto&) {};
   std::function<void(kernels::Attention&)> before_attention = [](const auto&) {};
   std::function<void(const kernels::Choose&)> after_choose = [](const auto&) {};
 
@@ -34,6 +36,9 @@ class FaultyDevice final : public kernels::HostDevice {
   kernels::Weight load(const kernels::WeightSource& source) override {
     return sound_->load(source);
   }
+  kernels::ExpertWeights load_experts(std::span<const kernels::WeightSource> experts) override {
+    return sound_->load_experts(experts);
+  }
   void reserve(const kernels::Workload& workload) override { sound_->reserve(workload); }
 
   void run(const kernels::Gather& op) override { sound_->run(op); }
@@ -45,6 +50,14 @@ class FaultyDevice final : public kernels::HostDevice {
   void run(const kernels::Linear& op) override {
     sound_->run(op);
     after_linear(op);
+  }
+  void run(const kernels::Route& op) override {
+    sound_->run(op);
+    after_route(op);
+  }
+  void run(const kernels::Experts& op) override {
+    sound_->run(op);
+    after_experts(op);
   }
   void run(const kernels::Attention& op) override {
     kernels::Attention changed = op;

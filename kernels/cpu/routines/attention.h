@@ -11,14 +11,18 @@
 
 namespace sluice::kernels::cpu::SLUICE_ISA {
 
-inline void norm_and_rotate(const Attention& op, const std::optional<Norm>& norm, int row,
-                            float* head) {
+inline void clip(const Attention& op, float* head) {
+  if (op.clip == 0) return;
   const int size = op.heads.size;
-  if (norm) {
-    const RowNorm normed(*norm, head, size);
-    scan(head, size, 0,
-         [&](int, int at, Reg x) { store_first(head + at, normed.apply(x, at), size - at); });
-  }
+  scan(head, size, 0,
+       [&](int, int at, Reg x) { store_first(head + at, clamp(x, op.clip), size - at); });
+}
+
+inline void prepare_head(const Attention& op, const std::optional<Norm>& norm, int row,
+                         float* head) {
+  const int size = op.heads.size;
+  if (norm && !op.norms_span_heads) normalize(*norm, head, size);
+  clip(op, head);
   if (!op.rotations) return;
   const int half = size / 2;
   const float* rotation = op.rotations->row(row);
@@ -55,9 +59,10 @@ inline void append(const Attention& op, const SequenceRows& sequence, int token,
   float* queries = op.qkv.row(row) + kv_head * heads.group() * heads.size;
   float* key = op.qkv.row(row) + (heads.query + kv_head) * heads.size;
   for (int head = 0; head < heads.group(); ++head) {
-    norm_and_rotate(op, op.query_norm, row, queries + head * heads.size);
+    prepare_head(op, op.query_norm, row, queries + head * heads.size);
   }
-  norm_and_rotate(op, op.key_norm, row, key);
+  prepare_head(op, op.key_norm, row, key);
+  clip(op, key + heads.kv * heads.size);
 
   const int position = sequence.position + token;
   const auto put = op.cache.type == KvType::kFp8 ? cache<E4M3Cells> : cache<F16Cells>;

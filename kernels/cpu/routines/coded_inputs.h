@@ -20,6 +20,8 @@ enum SpanField : std::uint8_t {
   kSpanFields,
 };
 
+constexpr int lines_in(int inputs, Form form) { return inputs / (form == Form::kBytes ? 4 : 2); }
+
 // Leaves `row` of the operation's input in `x`, ready to be rounded.
 inline void transform_row(const Linear& op, const Quantization& format, int row, float* x,
                           float* spare) {
@@ -145,6 +147,18 @@ inline void put_integers(const CodeLayout& layout, const float* x, const float* 
   }
 }
 
+// Copies a row that was packed as a tile of its own.
+inline void put_prepared(const CodeLayout& layout, const float* row, TileRow out) {
+  if (layout.sums_integers()) {
+    const int span = layout.span();
+    const int lines = layout.inputs / span * (lines_in(span, form_of(layout)) + kSpanFields);
+    for (int line = 0; line < lines; ++line) out.put(line, load<std::uint32_t>(row + line));
+  } else {
+    out.put_floats(row, 0, layout.inputs);
+  }
+  out.put_floats(row + layout.inputs, layout.inputs, layout.outlier_lines);
+}
+
 inline void pack_coded_inputs(const TiledLinear& job, int tile, float* scratch) {
   const CodeLayout layout(job.op.weight->shape);
   const Quantization& format = layout.format;
@@ -155,7 +169,12 @@ inline void pack_coded_inputs(const TiledLinear& job, int tile, float* scratch) 
   float* spare = scratch + packed_inputs(job.op.in.cols);
   for (int r = 0; r < rows; ++r) {
     const TileRow out{job.tile_inputs(tile), rows, r};
-    transform_row(job.op, format, first + r, x, spare);
+    const std::ptrdiff_t source = job.source(first + r);
+    if (job.prepared != nullptr) {
+      put_prepared(layout, job.prepared + source * packed_inputs(job.op.in.cols), out);
+      continue;
+    }
+    transform_row(job.op, format, source, x, spare);
     std::fill(x + job.op.in.cols, spare, 0.0F);
     out.put_floats(x + coded, layout.inputs, layout.outlier_lines);
     std::fill(x + coded, x + layout.inputs, 0.0F);

@@ -10,8 +10,6 @@ struct Spans {
   int group_shift;  // from the number of a span in the piece to that of its group
 };
 
-constexpr int lines_in(int inputs, Form form) { return inputs / (form == Form::kBytes ? 4 : 2); }
-
 // Two sources of integer lines, which are read in steps of kInputs.
 template <Form In, int Span>
 struct FromPiece {

@@ -28,7 +28,7 @@ inline void pack_inputs(const TiledLinear& job, int tile, float* /*scratch*/) {
   const int rows = job.first_row(tile + 1) - first;
   float* packed = job.tile_inputs(tile);
   for (int r = 0; r < rows; ++r) {
-    scan_input(job.op, first + r, [&](int at, Reg x) {
+    scan_input(job.op, job.source(first + r), [&](int at, Reg x) {
       store(packed + (at / kLanes * rows + r) * kLanes + at % kLanes, x);
     });
   }
@@ -125,7 +125,9 @@ class StripOutput {
       : activation_(op.activation),
         gated_(op.weight->shape.gated),
         accumulate_(op.accumulate),
-        stride_(op.out.cols) {
+        stride_(op.out.cols),
+        scale_(op.scale),
+        row_scales_(op.row_scales) {
     const int width = StripLayout{op.weight->shape}.outputs_per_strip();
     count_ = std::min(width, op.weight->shape.outputs() - strip * width);
     out_ = op.out.row(0) + op.first_output + strip * width;
@@ -137,15 +139,17 @@ class StripOutput {
     for (int lane = 0; lane < count_; lane += kLanes) __builtin_prefetch(at(row) + lane, 1);
   }
 
-  // Applies bias, activation, gate and residual.
+  // Applies bias, activation, gate, scales and residual.
   [[gnu::always_inline]] void finish(int row, const float* sums) const {
     const auto biased = [&](int lane) {
       return bias_ == nullptr ? load(sums + lane) : load(sums + lane) + load(bias_ + lane);
     };
     float* out = at(row);
+    const float scale = row_scales_ == nullptr ? scale_ : scale_ * row_scales_[row];
     for (int lane = 0; lane < count_; lane += kWidth) {
       Reg value = activate(activation_, biased(lane));
-      if (gated_) value *= biased(kLanes + lane);
+      if (gated_) value *= gated(activation_, biased(kLanes + lane));
+      value *= scale;
       if (accumulate_) value += load_first(out + lane, count_ - lane);
       store_first(out + lane, value, count_ - lane);
     }
@@ -158,6 +162,8 @@ class StripOutput {
   bool gated_;
   bool accumulate_;
   std::ptrdiff_t stride_;
+  float scale_;
+  const float* row_scales_;
   int count_;
   float* out_;
   const float* bias_ = nullptr;

@@ -117,6 +117,25 @@ class RowNorm {
   float gain_ = 0;
 };
 
+inline void normalize(const Norm& norm, float* values, int count) {
+  const RowNorm normed(norm, values, count);
+  scan(values, count, 0,
+       [&](int, int at, Reg x) { store_first(values + at, normed.apply(x, at), count - at); });
+}
+
+inline void add_weighted(std::span<const float* const> terms, const float* weights, int count,
+                         float* out) {
+  for (int at = 0; at < count; at += kWidth) {
+    Reg sum{};
+    for (std::size_t i = 0; i < terms.size(); ++i) {
+      sum = fma(splat(weights[i]), load_first(terms[i] + at, count - at), sum);
+    }
+    store_first(out + at, load_first(out + at, count - at) + sum, count - at);
+  }
+}
+
+inline Reg clamp(Reg x, float limit) { return min(max(x, splat(-limit)), splat(limit)); }
+
 [[gnu::always_inline]] inline Reg activate(Activation activation, Reg x) {
   switch (activation) {
     case Activation::kNone: break;
@@ -124,8 +143,17 @@ class RowNorm {
     case Activation::kGeluTanh:
       // (1 + tanh(u)) / 2 = 1 / (1 + exp(-2u)), and u = sqrt(2 / pi) (x + 0.044715 x^3).
       return x / (exp(x * fma(x * x, splat(-0.0713548163F), splat(-1.59576912F))) + 1.0F);
+    case Activation::kSigmoid: return 1.0F / (exp(-x) + 1.0F);
+    case Activation::kClampedSwiglu:
+      x = min(x, splat(kSwigluLimit));
+      return x / (exp(x * -kSwigluSlope) + 1.0F);
   }
   return x;
+}
+
+// What an activated gate multiplies.
+[[gnu::always_inline]] inline Reg gated(Activation activation, Reg x) {
+  return activation == Activation::kClampedSwiglu ? clamp(x, kSwigluLimit) + 1.0F : x;
 }
 
 }  // namespace sluice::kernels::cpu::SLUICE_ISA

@@ -18,6 +18,8 @@ constinit const Routines kRoutines{
     .multiply_adds_per_cycle = std::min(2 * kWidth, 16),
     .plain = {pack_inputs, multiply},
     .coded = {pack_coded_inputs, multiply_coded},
+    .add_weighted = add_weighted,
+    .normalize = normalize,
     .append = append,
     .attend = attend,
     .merge = merge,

@@ -4,10 +4,13 @@
 #pragma GCC system_header
 
 #include_next <immintrin.h>
+#include <simde/x86/avx512/add.h>
 #include <simde/x86/avx512/broadcast.h>
 #include <simde/x86/avx512/dpbusd.h>
 #include <simde/x86/avx512/dpwssd.h>
 #include <simde/x86/avx512/fmadd.h>
+#include <simde/x86/avx512/madd.h>
+#include <simde/x86/avx512/maddubs.h>
 #include <simde/x86/avx512/set1.h>
 #include <simde/x86/avx512/shuffle.h>
 
@@ -18,6 +21,10 @@ template <auto Function, class... Vectors>
 }
 
 #define _mm512_set1_ps simde_mm512_set1_ps
+#define _mm512_set1_epi16 simde_mm512_set1_epi16
+#define _mm512_add_epi16 out_of_line<simde_mm512_add_epi16>
+#define _mm512_madd_epi16 out_of_line<simde_mm512_madd_epi16>
+#define _mm512_maddubs_epi16 out_of_line<simde_mm512_maddubs_epi16>
 #define _mm512_fmadd_ps simde_mm512_fmadd_ps
 #define _mm512_dpbusd_epi32 out_of_line<simde_mm512_dpbusd_epi32>
 #define _mm512_dpwssd_epi32 out_of_line<simde_mm512_dpwssd_epi32>

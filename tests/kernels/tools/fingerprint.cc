@@ -23,6 +23,10 @@ std::uint64_t fingerprint(kernels::Device& device) {
   for (std::uint32_t seed = 0; seed < 165; ++seed) {
     add(LinearCase::random(seed, random_quantization(seed)).run(device));
   }
+  for (std::uint32_t seed = 0; seed < 22; ++seed) {
+    add(RouteCase::random(seed).run(device));
+    add(ExpertsCase::random(seed, random_quantization(seed)).run(device));
+  }
   for (std::uint32_t seed = 0; seed < 24; ++seed) add(AttentionCase::random(seed).run(device, 29));
   for (std::uint32_t seed = 0; seed < 12; ++seed)
     add(AttentionCase::random(seed).in_e4m3().run(device, 29));

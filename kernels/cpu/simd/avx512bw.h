@@ -1,0 +1,28 @@
+// For Skylake's servers, which lack VNNI. Integer products are those of AVX2, twice as wide.
+#pragma once
+
+#include "kernels/cpu/simd/avx512_base.h"
+
+namespace sluice::kernels::cpu::avx512bw {
+
+inline Bits in_order(Bits sum) {
+#ifdef __AVX512F__  // and not its emulation
+  asm volatile("" : "+v"(sum));
+#endif
+  return sum;
+}
+
+inline Bits add_word_products(Bits sum, Bits a, Bits b) {
+  return in_order(sum + lanes(_mm512_madd_epi16(raw(a), raw(b))));
+}
+
+inline constexpr int kLargestByte = 255;
+inline constexpr int kByteSumLimit = 2 * 255;
+
+inline Bits add_byte_products(Bits sum, Bits codes, Bits inputs) {
+  return in_order(lanes(_mm512_add_epi16(raw(sum), _mm512_maddubs_epi16(raw(codes), raw(inputs)))));
+}
+
+inline Bits byte_sum(Bits sum) { return lanes(_mm512_madd_epi16(raw(sum), _mm512_set1_epi16(1))); }
+
+}  // namespace sluice::kernels::cpu::avx512bw
