@@ -1,5 +1,6 @@
 #include "cli/model.h"
 
+#include <algorithm>
 #include <future>
 
 #include "base/error.h"
@@ -12,6 +13,17 @@ namespace {
 Setter length_or_auto(std::optional<int>& target) {
   return [&target](std::string_view value) {
     if (value != "auto" && value != "-1") target = parse_integer(value, 2, kMaxInt);
+  };
+}
+
+// Takes a list from the config file, or numbers with commas between them.
+Setter integers(std::vector<int>& target, int min, int max) {
+  return [&target, min, max](std::string_view list) {
+    for (std::size_t start = 0, end = 0; start <= list.size(); start = end + 1) {
+      end = std::min(list.find(',', start), list.size());
+      target.push_back(
+          static_cast<int>(parse_integer(trim(list.substr(start, end - start)), min, max)));
+    }
   };
 }
 
@@ -53,6 +65,14 @@ Flags model_flags(ModelOptions& options) {
          engine::check_quantization(value);
          engine.quantization = value;
        }},
+      {"expert-quantization", "NAME", "The experts' own format, or none (default: --quantization)",
+       [&engine](std::string_view value) {
+         if (value != "none") engine::Scheme::parse(value);
+         engine.expert_quantization = value;
+       }},
+      {"active-experts", "N[,N...]",
+       "Experts per token, for all layers or each (default: the model's)",
+       integers(engine.active_experts, 1, kernels::kMaxActiveExperts), true},
       {"int8-activations", "", "On a CPU, multiply quantized weights by int8 inputs (default: on)",
        toggle(engine.int8_activations)},
       {"device", "auto|cpu|cuda", "Where the model runs",

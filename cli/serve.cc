@@ -88,6 +88,8 @@ Flags flags_for(ServeOptions& options) {
       {"served-model-name", "NAME", "What clients call the model (default: MODEL)", add_name, true},
       {"max-num-seqs", "N", "Sequences that run at once (default: fitted)",
        integer(options.model.engine.max_num_seqs, 1, 1 << 16)},
+      {"expert-trace", "FILE", "Record each token's experts in a new file",
+       text(options.model.engine.expert_trace)},
       {"enable-prefix-caching", "", "Reuse the KV cache of shared prefixes (default: on)",
        toggle(pipeline.step_loop.prefix_caching)},
       {"max-num-queued-reqs", "N", "Requests that may wait (default: 4096)",

@@ -27,7 +27,8 @@ scheduler::TokenScore score_of(const kernels::Choice& choice, const kernels::Cho
 }  // namespace
 
 ModelExecutor::ModelExecutor(std::unique_ptr<kernels::Device> device, Decoder model,
-                             scheduler::Capacity capacity)
+                             scheduler::Capacity capacity,
+                             const std::filesystem::path& expert_trace)
     : device_(std::move(device)),
       model_(std::move(model)),
       capacity_(std::move(capacity)),
@@ -36,8 +37,11 @@ ModelExecutor::ModelExecutor(std::unique_ptr<kernels::Device> device, Decoder mo
                                  capacity_.max_model_len),
                capacity_.num_blocks),
       rule_builder_(capacity_.vocab_size),
+      tally_(RoutingLayout(model_)),
       slots_(capacity_.max_sequences) {
   batch_.sequences.resize(capacity_.cache_groups.size());
+  if (!expert_trace.empty()) trace_.emplace(expert_trace, RoutingLayout(model_));
+  batch_.routes_every_row = trace_.has_value();
 }
 
 scheduler::StepResult ModelExecutor::collect() {
@@ -58,7 +62,15 @@ scheduler::StepResult ModelExecutor::collect() {
   forward_.run(batch_);
   choose(plan);
   device_->finish();
+  record_routing();
   return take_choices(plan);
+}
+
+void ModelExecutor::record_routing() {
+  const auto [experts, last_layer_rows] = forward_.read_routing();
+  if (experts.empty()) return;
+  tally_.add_step(experts, last_layer_rows);
+  if (trace_) trace_->add_step(experts);
 }
 
 void ModelExecutor::add_to_batch(const Chunk& chunk, int index) {

@@ -1,9 +1,13 @@
 #pragma once
 
 #include <deque>
+#include <filesystem>
 #include <memory>
+#include <optional>
 #include <vector>
 
+#include "engine/expert_tally.h"
+#include "engine/expert_trace.h"
 #include "engine/forward.h"
 #include "engine/sampling/rule_builder.h"
 #include "scheduler/executor.h"
@@ -14,12 +18,13 @@ namespace sluice::engine {
 class ModelExecutor final : public scheduler::Executor {
  public:
   ModelExecutor(std::unique_ptr<kernels::Device> device, Decoder model,
-                scheduler::Capacity capacity);
+                scheduler::Capacity capacity, const std::filesystem::path& expert_trace = {});
 
   const scheduler::Capacity& capacity() const override { return capacity_; }
   void submit(scheduler::Plan plan) override { plans_.push_back(std::move(plan)); }
   scheduler::StepResult collect() override;
   std::uint64_t heartbeat() const override { return forward_.layers_run() + device_->heartbeat(); }
+  std::vector<scheduler::LayerLoad> expert_loads() const override { return tally_.loads(); }
 
  private:
   // What one output row is for: to sample the token at `position`, or to score the prompt's.
@@ -37,6 +42,7 @@ class ModelExecutor final : public scheduler::Executor {
 
   void add_to_batch(const scheduler::Chunk& chunk, int index);
   void choose(const scheduler::Plan& plan);
+  void record_routing();
   scheduler::StepResult take_choices(const scheduler::Plan& plan);
   kernels::ChoiceRule rule_for(const scheduler::Admission& sequence, const Prediction& prediction,
                                RuleStorage& storage);
@@ -46,6 +52,8 @@ class ModelExecutor final : public scheduler::Executor {
   scheduler::Capacity capacity_;
   Forward forward_;
   RuleBuilder rule_builder_;
+  ExpertTally tally_;
+  std::optional<ExpertTrace> trace_;
 
   std::deque<scheduler::Plan> plans_;
   std::vector<scheduler::Admission> slots_;  // with `tokens` kept up to date

@@ -18,6 +18,8 @@ using kernels::kBlockTokens;
 constexpr double kStepSeconds = 0.25;
 // With fewer tokens, a step would spend its time waiting for the weights.
 constexpr int kSmallestBudget = 36;
+// The same for each expert, but lower, since a step is then so many times longer.
+constexpr int kFewestExpertRows = 8;
 
 // The prefix cache fills any pool in the end, and the machine has other uses for its memory.
 constexpr std::int64_t kDefaultPoolBytes = std::int64_t{4} << 30;
@@ -26,16 +28,21 @@ constexpr std::int64_t kMostPoolTokens = 1 << 24;
 constexpr int kMostBlocks = std::numeric_limits<int>::max() / kBlockTokens;
 
 int default_token_budget(const Decoder& model, const kernels::Device& device) {
+  const auto cost = [&](const kernels::WeightShape& shape) {
+    return static_cast<double>(shape.rows) * shape.cols / device.kernel_for(shape).speedup;
+  };
   double per_token = 0;
+  int smallest = kSmallestBudget;
   for (const DecoderLayer& layer : model.layers) {
-    for (const kernels::Weight* weight : layer.weights()) {
-      const kernels::WeightShape& shape = weight->shape;
-      per_token += static_cast<double>(shape.rows) * shape.cols / device.kernel_for(shape).speedup;
+    for (const kernels::Weight* weight : layer.dense_weights()) per_token += cost(weight->shape);
+    if (const std::optional<Mixture>& mixture = layer.feed_forward.mixture) {
+      per_token += mixture->active * (cost(mixture->up.shape()) + cost(mixture->down.shape()));
+      smallest = std::max(smallest, kFewestExpertRows * mixture->experts() / mixture->active);
     }
   }
   const double tokens = kStepSeconds * device.multiply_adds_per_second() / per_token;
   return static_cast<int>(
-      std::clamp<double>(tokens, kSmallestBudget, device.profile().largest_budget));
+      std::min<double>(std::max<double>(tokens, smallest), device.profile().largest_budget));
 }
 
 // Conversions between the pool's bytes and the tokens of one sequence.

@@ -2,10 +2,12 @@
 
 #include <atomic>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "engine/cache_layout.h"
 #include "engine/models/decoder.h"
+#include "engine/routing_layout.h"
 #include "kernels/device.h"
 
 namespace sluice::engine {
@@ -16,8 +18,9 @@ struct Batch {
   std::vector<std::int32_t> positions;
   std::vector<std::vector<kernels::SequenceRows>> sequences;  // per cache group
   std::vector<std::int32_t> output_rows;  // those whose logits are wanted, in order
+  bool routes_every_row = false;  // even in the last layer, where only the output rows need it
 
-  // Keeps the memory, and the number of groups.
+  // Keeps the memory, the number of groups, and the flag.
   void clear() {
     tokens.clear();
     positions.clear();
@@ -48,6 +51,13 @@ class Forward {
   kernels::Matrix logits(int first_output, int count);
   int logit_rows() const { return logit_rows_; }
 
+  // Where the last batch's tokens went, as RoutingLayout has it. Call it after the step.
+  struct Routed {
+    std::span<const kernels::ExpertId> experts;
+    int last_layer_rows;
+  };
+  Routed read_routing();
+
   std::uint64_t layers_run() const { return layers_run_.load(std::memory_order_relaxed); }
 
  private:
@@ -68,19 +78,28 @@ class Forward {
   kernels::Matrix embed(const Batch& batch);
   kernels::Matrix attend(const Batch& batch, int layer, kernels::Matrix hidden);
   kernels::Matrix keep_outputs(const Batch& batch, kernels::Matrix all, const Activations& into);
-  void feed_forward(const FeedForward& block, kernels::Matrix hidden);
+  void feed_forward(int layer, kernels::Matrix hidden);
+  void mix(int layer, kernels::Matrix hidden);
 
   const Decoder& model_;
   kernels::Device& device_;
   int logit_rows_;
   CacheLayout cache_layout_;
   kernels::Buffer cache_;
+  RoutingLayout routing_layout_;
+  kernels::Buffer routing_;
+  std::vector<kernels::ExpertId> routing_copy_;
   Activations hidden_;
   Activations output_hidden_;
   Activations wide_;  // in turn: q, k and v; the output rows' attention; the feed-forward's middle
   Activations attended_;
   Activations logits_;
+  Activations router_logits_;
+  Activations expert_weights_;
+  Activations gates_;
   std::vector<Activations> rotations_;
+  int rows_ = 0;
+  int last_layer_rows_ = 0;
   kernels::Matrix outputs_;  // the last batch's output rows, after the last layer
   std::atomic<std::uint64_t> layers_run_ = 0;
 };

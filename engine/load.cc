@@ -23,6 +23,47 @@ std::optional<Scheme> scheme_for(const EngineOptions& options, const Checkpoint&
   }
 }
 
+std::optional<Scheme> expert_scheme(const EngineOptions& options,
+                                    const std::optional<Scheme>& trunk) {
+  if (options.expert_quantization.empty()) return trunk;
+  if (options.expert_quantization == "none") return std::nullopt;
+  return Scheme::parse(options.expert_quantization);
+}
+
+std::vector<Mixture*> mixtures_of(Decoder& model) {
+  std::vector<Mixture*> mixtures;
+  for (DecoderLayer& layer : model.layers) {
+    if (layer.feed_forward.mixture) mixtures.push_back(&*layer.feed_forward.mixture);
+  }
+  return mixtures;
+}
+
+void apply_expert_options(const EngineOptions& options, Decoder& model) {
+  const std::vector<Mixture*> mixtures = mixtures_of(model);
+  const std::vector<int>& active = options.active_experts;
+  for (const auto& [flag, given] :
+       {std::pair{"--expert-quantization", !options.expert_quantization.empty()},
+        {"--active-experts", !active.empty()},
+        {"--expert-trace", !options.expert_trace.empty()}}) {
+    if (given && mixtures.empty()) throw Error("{} was given, but this model has no experts", flag);
+  }
+  if (active.empty()) return;
+  if (active.size() != 1 && active.size() != mixtures.size()) {
+    throw Error(
+        "--active-experts has {} numbers; give one, or one for each of the {} layers with experts",
+        active.size(), mixtures.size());
+  }
+  for (std::size_t index = 0; index < mixtures.size(); ++index) {
+    Mixture& mixture = *mixtures[index];
+    const int candidates = mixture.experts() / mixture.routing.groups * mixture.routing.kept_groups;
+    mixture.active = active[index % active.size()];
+    if (mixture.active > candidates) {
+      throw Error("--active-experts asks for {}, but a token has only {} to choose from",
+                  mixture.active, candidates);
+    }
+  }
+}
+
 void log_quantization(const WeightLoader& loader) {
   const WeightReport& report = loader.report();
   log::info("the weights are {} packed and {} resident", format_bytes(report.packed_bytes()),
@@ -47,11 +88,13 @@ LoadedModel load_onto(std::unique_ptr<kernels::Device> device, const EngineOptio
                   "does not apply to random weights; name their format with --quantization");
   }
   WeightLoader loader(
-      *checkpoint, *device, scheme,
-      options.int8_activations ? device->profile().preferred_activations : std::nullopt);
+      *checkpoint, *device,
+      {scheme, expert_scheme(options, scheme),
+       options.int8_activations ? device->profile().preferred_activations : std::nullopt});
   Decoder model = family.load(config, loader);
   checkpoint->check_nothing_left();
   model.kv_type = options.kv_cache_type;
+  apply_expert_options(options, model);
 
   const WeightReport& report = loader.report();
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
@@ -91,7 +134,7 @@ std::unique_ptr<scheduler::Executor> load(const EngineOptions& options,
   LoadedModel loaded = load_onto(std::move(device), options);
   scheduler::Capacity capacity = fit_capacity(options, loaded.model, *loaded.device, share);
   return std::make_unique<ModelExecutor>(std::move(loaded.device), std::move(loaded.model),
-                                         std::move(capacity));
+                                         std::move(capacity), options.expert_trace);
 }
 
 }  // namespace sluice::engine

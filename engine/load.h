@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "engine/devices.h"
 #include "engine/models/decoder.h"
@@ -28,8 +29,11 @@ struct EngineOptions {
   std::optional<double> gpu_memory_utilization;  // of all its memory, for weights, steps and cache
   bool enforce_eager = false;                    // use no CUDA graphs
   bool exact = false;                            // for all requests, not only those that ask
-  std::string quantization;      // a scheme to round the weights to, or the checkpoint's method
-  bool int8_activations = true;  // for weight-only formats, on a device that prefers them
+  std::string quantization;         // a scheme to round the weights to, or the checkpoint's method
+  bool int8_activations = true;     // for weight-only formats, on a device that prefers them
+  std::string expert_quantization;  // a scheme, or "none"; if empty, experts follow `quantization`
+  std::vector<int> active_experts;  // one for all layers with experts, or one for each
+  std::filesystem::path expert_trace;
 };
 
 struct LoadedModel {

@@ -43,24 +43,25 @@ WeightShape affordable(WeightShape shape, const Device& device) {
 }
 
 // A calibrated scale suits the layer's own inputs, and would round the harness's all to one code.
-WeightShape recalibrated(WeightShape shape) {
-  constexpr float kLargestInput = 3;
+WeightShape recalibrated(WeightShape shape, float largest_input) {
   if (!shape.quantization || !shape.quantization->activations) return shape;
   kernels::ActivationFormat& inputs = *shape.quantization->activations;
   if (inputs.fixed_scale > 0) {
     const float largest_scale =
         inputs.scale == kernels::ScaleType::kF8 ? kernels::kE4M3.largest() : 1;
-    inputs.fixed_scale = kLargestInput / (largest_scale * inputs.code.largest());
+    inputs.fixed_scale = largest_input / (largest_scale * inputs.code.largest());
   }
   return shape;
 }
 
+bool transforms_inputs(const kernels::Weight& weight) {
+  return weight.input_order.size() + weight.input_scales.size() + weight.input_signs.size() > 0;
+}
+
 harness::LinearCase product_like(const kernels::Weight& weight, const NormWeights* norm,
                                  const Device& device) {
-  const std::size_t transform_bytes =
-      weight.input_order.size() + weight.input_scales.size() + weight.input_signs.size();
   // In a layer, what has no norm before it is added to the residual.
-  return {.shape = recalibrated(affordable(weight.shape, device)),
+  return {.shape = recalibrated(affordable(weight.shape, device), /*largest_input=*/3),
           .bias = weight.bias.size() > 0,
           .norm = norm != nullptr,
           .centered = norm != nullptr && norm->centered,
@@ -68,7 +69,7 @@ harness::LinearCase product_like(const kernels::Weight& weight, const NormWeight
           .narrow_in = true,
           .narrow_out = true,
           .repeats = true,
-          .transforms = transform_bytes > 0};
+          .transforms = transforms_inputs(weight)};
 }
 
 std::vector<harness::LinearCase> products_of(const Decoder& model, const Device& device) {
@@ -81,8 +82,12 @@ std::vector<harness::LinearCase> products_of(const Decoder& model, const Device&
       add(weight, &attention.norm).margin = attention.qkv.size() > 1 ? model.heads.size : 0;
     }
     add(attention.output, nullptr);
-    add(feed_forward.up, &feed_forward.norm).activation = feed_forward.activation;
-    add(feed_forward.down, nullptr);
+    if (const std::optional<Mlp>& mlp = feed_forward.dense) {
+      add(mlp->up, &feed_forward.norm).activation = feed_forward.activation;
+      add(mlp->down, nullptr).scaled = mlp->gate.has_value();
+    }
+    if (feed_forward.mixture)
+      add(feed_forward.mixture->router, &feed_forward.norm).narrow_out = false;
   }
   // A small model's layers reach the large tiles only in large steps. Its head does in these.
   add(model.head(), &model.final_norm).narrow_out = false;
@@ -104,6 +109,49 @@ void check_products(Device& device, const Decoder& model) {
   }
 }
 
+// A few small experts in the format of `weights`.
+harness::ExpertsCase experts_like(const kernels::ExpertWeights& weights,
+                                  kernels::Activation activation) {
+  const kernels::Weight& first = weights.each.front();
+  const WeightShape shape = recalibrated(first.shape, /*largest_input=*/12);
+  const kernels::Quantization format = shape.quantization.value_or(kernels::Quantization{});
+  const int size = round_up(64, std::max(1, format.rotation)) + format.outliers;
+  return {.sizes = {.experts = 3, .active = 2, .hidden = size, .intermediate = size},
+          .type = shape.type,
+          .quantization = shape.quantization,
+          .transforms = !weights.share_inputs      ? harness::Transforms::kOwn
+                        : transforms_inputs(first) ? harness::Transforms::kShared
+                                                   : harness::Transforms::kNone,
+          .bias = first.bias.size() > 0,
+          .norm = true,
+          .in_place = true,
+          .activation = activation};
+}
+
+void check_mixtures(Device& device, const Decoder& model) {
+  std::set<std::string> checked;
+  const auto check_once = [&](std::string_view kernel, const auto& problem) {
+    if (!checked.insert(problem.describe()).second) return;
+    require(kernel, device, check(device, problem, {.pieces = {}, .inexact = false}));
+  };
+  for (const auto& [attention, feed_forward] : model.layers) {
+    if (!feed_forward.mixture) continue;
+    const Mixture& mixture = *feed_forward.mixture;
+    check_once("route", harness::RouteCase{.rows = 3,
+                                           .experts = mixture.experts(),
+                                           .active = mixture.active,
+                                           .routing = mixture.routing,
+                                           .biased = mixture.routing.bias != nullptr});
+    for (const kernels::ExpertWeights* weights : {&mixture.up, &mixture.down}) {
+      harness::ExpertsCase problem = experts_like(*weights, feed_forward.activation);
+      for (const int rows : {kRowCounts[0], kRowCounts[2]}) {
+        problem.rows = rows;
+        check_once("experts", problem);
+      }
+    }
+  }
+}
+
 void check_attention(Device& device, const Decoder& model) {
   const SelfAttention& layer = model.layers.back().attention;
   harness::AttentionCase problem{.type = layer.output.shape.type,
@@ -112,7 +160,10 @@ void check_attention(Device& device, const Decoder& model) {
                                  .norm = layer.key_norm.view().has_value(),
                                  .rope = layer.rope.has_value(),
                                  .cache = model.kv_type,
-                                 .scaled = layer.kv_scales.size() > 0};
+                                 .scaled = layer.kv_scales.size() > 0,
+                                 .norms_span_heads = layer.norms_span_heads,
+                                 .clipped = layer.clip > 0,
+                                 .sinks = layer.sinks.size() > 0};
   problem.lengths = {19, 1};
   require("attention", device, check(device, problem, {.pieces = {}, .inexact = false}));
   // A decode step whose context spans more than one segment.
@@ -139,6 +190,7 @@ void check_the_rest(Device& device, const Decoder& model) {
 void quick_check(Device& device, const Decoder& model) {
   const auto start = std::chrono::steady_clock::now();
   check_products(device, model);
+  check_mixtures(device, model);
   check_attention(device, model);
   check_the_rest(device, model);
   const std::chrono::duration<double, std::milli> spent = std::chrono::steady_clock::now() - start;

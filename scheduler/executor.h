@@ -31,6 +31,15 @@ struct Capacity {
   bool always_exact = true;  // if not, only requests that ask for it are: see Plan::exact
 };
 
+// What a layer's experts have been given since start-up.
+struct LayerLoad {
+  int layer = 0;
+  std::vector<std::uint64_t> tokens;  // per expert
+  // Summed over steps: the experts that had a token, and the tokens of the one that had the most.
+  std::uint64_t experts_read = 0;
+  std::uint64_t busiest_tokens = 0;
+};
+
 // Runs plans in the order submitted. One thread submits and collects.
 class Executor {
  public:
@@ -46,6 +55,9 @@ class Executor {
 
   // Grows with every layer computed, so that a long step is not taken for a stall. Any thread.
   virtual std::uint64_t heartbeat() const = 0;
+
+  // For each layer that has experts. Any thread.
+  virtual std::vector<LayerLoad> expert_loads() const { return {}; }
 };
 
 }  // namespace sluice::scheduler

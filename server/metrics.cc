@@ -6,8 +6,10 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
+#include <algorithm>
 #include <array>
 #include <mutex>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -52,7 +54,7 @@ double seconds(scheduler::Clock::duration time) {
   return std::chrono::duration<double>(time).count();
 }
 
-// Makes instruments that carry vLLM's prefix and common labels.
+// Makes instruments that carry vLLM's common labels. Asking again gives the same one.
 class Registry {
  public:
   explicit Registry(const std::string& model_name)
@@ -74,7 +76,7 @@ class Registry {
   template <class T>
   prometheus::Family<T>& family(prometheus::detail::Builder<T> builder, const char* name,
                                 const char* help) {
-    return builder.Name(std::string("vllm:") + name).Help(help).Labels(labels_).Register(registry_);
+    return builder.Name(name).Help(help).Labels(labels_).Register(registry_);
   }
 
   Labels labels_;
@@ -86,6 +88,23 @@ void catch_up(Counter& counter, std::uint64_t total) {
   counter.Increment(static_cast<double>(total) - counter.Value());
 }
 
+void publish(Registry& registry, const scheduler::LayerLoad& load) {
+  const Labels layer{{"layer", std::to_string(load.layer)}};
+  const std::uint64_t tokens = std::reduce(load.tokens.begin(), load.tokens.end());
+  catch_up(registry.counter("sluice_expert_tokens_total", "Tokens given to experts.", layer),
+           tokens);
+  catch_up(
+      registry.counter("sluice_expert_reads_total", "Experts with a token, over all steps.", layer),
+      load.experts_read);
+  catch_up(registry.counter("sluice_expert_busiest_tokens_total",
+                            "Tokens of each step's busiest expert.", layer),
+           load.busiest_tokens);
+  const auto busiest = static_cast<double>(std::ranges::max(load.tokens) * load.tokens.size());
+  registry
+      .gauge("sluice_expert_imbalance_ratio", "The busiest expert's tokens over the mean.", layer)
+      .Set(tokens == 0 ? 1 : busiest / static_cast<double>(tokens));
+}
+
 }  // namespace
 
 struct Metrics::Instruments {
@@ -93,7 +112,7 @@ struct Metrics::Instruments {
       : registry(model_name), lengths(token_buckets(max_model_len)) {}
 
   Counter* outcome_counter(const char* reason) {
-    return &registry.counter("request_success_total", "Choices that have ended.",
+    return &registry.counter("vllm:request_success_total", "Choices that have ended.",
                              {{"finished_reason", reason}});
   }
 
@@ -101,48 +120,51 @@ struct Metrics::Instruments {
   Buckets lengths;
   std::mutex render_mutex;
 
-  Gauge& running = registry.gauge("num_requests_running", "Sequences in the running batch.");
-  Gauge& waiting = registry.gauge("num_requests_waiting", "Sequences queued or preempted.");
-  Gauge& kv_usage = registry.gauge("kv_cache_usage_perc", "Share of KV blocks in use, 0 to 1.");
+  Gauge& running = registry.gauge("vllm:num_requests_running", "Sequences in the running batch.");
+  Gauge& waiting = registry.gauge("vllm:num_requests_waiting", "Sequences queued or preempted.");
+  Gauge& kv_usage =
+      registry.gauge("vllm:kv_cache_usage_perc", "Share of KV blocks in use, 0 to 1.");
 
-  Counter& prompt_tokens = registry.counter("prompt_tokens_total", "Prompt tokens read.");
-  Counter& generated_tokens = registry.counter("generation_tokens_total", "Tokens generated.");
-  Counter& preemptions = registry.counter("num_preemptions_total", "Sequences preempted.");
+  Counter& prompt_tokens = registry.counter("vllm:prompt_tokens_total", "Prompt tokens read.");
+  Counter& generated_tokens = registry.counter("vllm:generation_tokens_total", "Tokens generated.");
+  Counter& preemptions = registry.counter("vllm:num_preemptions_total", "Sequences preempted.");
   Counter& prefix_queries =
-      registry.counter("prefix_cache_queries_total", "Tokens looked up in the prefix cache.");
+      registry.counter("vllm:prefix_cache_queries_total", "Tokens looked up in the prefix cache.");
   Counter& prefix_hits =
-      registry.counter("prefix_cache_hits_total", "Tokens found in the prefix cache.");
+      registry.counter("vllm:prefix_cache_hits_total", "Tokens found in the prefix cache.");
   std::array<Counter*, 4> outcomes = {  // in the order of Outcome
       outcome_counter("stop"), outcome_counter("length"), outcome_counter("abort"),
       outcome_counter("error")};
 
-  Histogram& first_token = registry.histogram(
-      "time_to_first_token_seconds", "From arrival to the first token.", first_token_buckets());
-  Histogram& token_gap = registry.histogram("inter_token_latency_seconds",
+  Histogram& first_token =
+      registry.histogram("vllm:time_to_first_token_seconds", "From arrival to the first token.",
+                         first_token_buckets());
+  Histogram& token_gap = registry.histogram("vllm:inter_token_latency_seconds",
                                             "From one output to the next.", inter_token_buckets());
   Histogram& time_per_token =
-      registry.histogram("request_time_per_output_token_seconds",
+      registry.histogram("vllm:request_time_per_output_token_seconds",
                          "A choice's mean time between tokens.", inter_token_buckets());
-  Histogram& latency = registry.histogram("e2e_request_latency_seconds",
+  Histogram& latency = registry.histogram("vllm:e2e_request_latency_seconds",
                                           "From arrival to the last token.", request_buckets());
-  Histogram& queue_time = registry.histogram("request_queue_time_seconds",
+  Histogram& queue_time = registry.histogram("vllm:request_queue_time_seconds",
                                              "Waiting for the first step.", request_buckets());
-  Histogram& prefill_time = registry.histogram(
-      "request_prefill_time_seconds", "From the first step to the first token.", request_buckets());
+  Histogram& prefill_time =
+      registry.histogram("vllm:request_prefill_time_seconds",
+                         "From the first step to the first token.", request_buckets());
   Histogram& decode_time = registry.histogram(
-      "request_decode_time_seconds", "From the first token to the last.", request_buckets());
+      "vllm:request_decode_time_seconds", "From the first token to the last.", request_buckets());
   Histogram& inference_time =
-      registry.histogram("request_inference_time_seconds", "From the first step to the last token.",
-                         request_buckets());
+      registry.histogram("vllm:request_inference_time_seconds",
+                         "From the first step to the last token.", request_buckets());
 
   Histogram& prompt_length =
-      registry.histogram("request_prompt_tokens", "A choice's prompt tokens.", lengths);
+      registry.histogram("vllm:request_prompt_tokens", "A choice's prompt tokens.", lengths);
   Histogram& output_length =
-      registry.histogram("request_generation_tokens", "A choice's generated tokens.", lengths);
-  Histogram& longest_output = registry.histogram("request_max_num_generation_tokens",
+      registry.histogram("vllm:request_generation_tokens", "A choice's generated tokens.", lengths);
+  Histogram& longest_output = registry.histogram("vllm:request_max_num_generation_tokens",
                                                  "Tokens in a request's longest choice.", lengths);
   Histogram& step_tokens =
-      registry.histogram("iteration_tokens_total", "Tokens in one step.", step_buckets());
+      registry.histogram("vllm:iteration_tokens_total", "Tokens in one step.", step_buckets());
 };
 
 Metrics::Metrics(const std::string& model_name, const scheduler::Capacity& capacity,
@@ -151,7 +173,7 @@ Metrics::Metrics(const std::string& model_name, const scheduler::Capacity& capac
   const Labels cache = {{"block_size", std::to_string(capacity.block_size)},
                         {"num_gpu_blocks", std::to_string(capacity.num_blocks)},
                         {"enable_prefix_caching", prefix_caching ? "True" : "False"}};
-  instruments_->registry.gauge("cache_config_info", "The KV cache's shape.", cache).Set(1);
+  instruments_->registry.gauge("vllm:cache_config_info", "The KV cache's shape.", cache).Set(1);
 }
 
 Metrics::~Metrics() = default;
@@ -192,7 +214,8 @@ void Metrics::record_request(int longest_choice) {
   instruments_->longest_output.Observe(longest_choice);
 }
 
-std::string Metrics::render(const scheduler::Stats& stats) {
+std::string Metrics::render(const scheduler::Stats& stats,
+                            std::span<const scheduler::LayerLoad> experts) {
   Instruments& all = *instruments_;
   const std::lock_guard lock(all.render_mutex);
   all.running.Set(stats.running);
@@ -201,6 +224,7 @@ std::string Metrics::render(const scheduler::Stats& stats) {
   catch_up(all.preemptions, stats.preemptions);
   catch_up(all.prefix_queries, stats.prefix_queries);
   catch_up(all.prefix_hits, stats.prefix_hits);
+  for (const scheduler::LayerLoad& load : experts) publish(all.registry, load);
   return all.registry.render();
 }
 

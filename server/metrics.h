@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "scheduler/executor.h"
@@ -10,7 +11,7 @@
 
 namespace sluice::server {
 
-// Prometheus metrics under vLLM's names. Safe from any thread.
+// Prometheus metrics under vLLM's names, where it has them. Safe from any thread.
 class Metrics {
  public:
   enum class Outcome : std::uint8_t { kStop, kLength, kAbort, kError };
@@ -39,7 +40,7 @@ class Metrics {
   void record_request(int longest_choice);
 
   // In Prometheus's text format.
-  std::string render(const scheduler::Stats& stats);
+  std::string render(const scheduler::Stats& stats, std::span<const scheduler::LayerLoad> experts);
 
  private:
   struct Instruments;

@@ -57,6 +57,7 @@ std::string echo_of(const Prompt& prompt, std::span<const TokenId> tokens, bool 
 
 Pipeline::Pipeline(TextModel model, scheduler::Executor& executor, PipelineOptions options)
     : model_(std::move(model)),
+      executor_(executor),
       options_(checked(std::move(options))),
       metrics_(model_name(), executor.capacity(), options_.step_loop.prefix_caching),
       loop_(executor, observed_by(metrics_, options_.step_loop)),
@@ -139,7 +140,9 @@ Health Pipeline::health() const {
   return Health::kStopped;
 }
 
-std::string Pipeline::render_metrics() { return metrics_.render(loop_.stats()); }
+std::string Pipeline::render_metrics() {
+  return metrics_.render(loop_.stats(), executor_.expert_loads());
+}
 
 void Pipeline::drain(std::chrono::milliseconds timeout) {
   live_.close();

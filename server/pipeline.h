@@ -72,6 +72,7 @@ class Pipeline {
 
  private:
   TextModel model_;
+  const scheduler::Executor& executor_;
   PipelineOptions options_;
   Metrics metrics_;
   LiveRequests live_;

@@ -46,7 +46,7 @@ def all_at_once(server):
         return [reply["choices"] for reply in pool.map(lambda r: server.complete(**r), REQUESTS)]
 
 
-@pytest.fixture(scope="module", params=["llama", "qwen2", "gpt2"])
+@pytest.fixture(scope="module", params=["llama", "qwen2", "gpt2", "qwen2_moe"])
 def model(request):
     return request.param
 

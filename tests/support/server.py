@@ -164,10 +164,10 @@ class Server:
             messages = [{"role": "user", "content": messages}]
         return self.call("/v1/chat/completions", messages=messages, **options)
 
-    def metric(self, name, **labels):
-        """The sum of the samples of vllm:NAME that have these labels."""
+    def metric(self, name, prefix="vllm:", **labels):
+        """The sum of the samples of a metric that have these labels."""
         samples = re.findall(
-            rf"^vllm:{name}{{(.*)}} (\S+)$", self.get("/metrics").body.decode(), re.M
+            rf"^{prefix}{name}{{(.*)}} (\S+)$", self.get("/metrics").body.decode(), re.M
         )
         wanted = [f'{label}="{value}"' for label, value in labels.items()]
         values = [float(value) for found, value in samples if all(w in found for w in wanted)]
