@@ -1,8 +1,26 @@
 #include "engine/checkpoint/checkpoint.h"
 
-#include <cstring>
-
 namespace sluice::engine {
+namespace {
+
+StoredMatrix plain_matrix(const Tensor& tensor, int rows, int cols, ReadBytes read) {
+  const kernels::WeightShape shape{tensor.type, rows, cols};
+  return {tensor.origin, shape,
+          [read = std::move(read), row_bytes = shape.row_bytes()](
+              int row, std::span<std::byte> out) { read(row * row_bytes, out); }};
+}
+
+}  // namespace
+
+ReadBytes MatrixStack::rows_of(int index, const ReadBytes& tensor, std::size_t row_bytes) const {
+  return own_rows(starting_at(tensor, index * row_bytes * stored_rows()), row_bytes);
+}
+
+ReadBytes MatrixStack::own_rows(ReadBytes matrix, std::size_t row_bytes) const {
+  if (part == Part::kSecondHalf) return starting_at(std::move(matrix), rows * row_bytes);
+  if (part != Part::kEvenRows && part != Part::kOddRows) return matrix;
+  return alternate_rows(std::move(matrix), row_bytes, part == Part::kOddRows ? 1 : 0);
+}
 
 bool Checkpoint::contains_matrix(const std::string& module) const {
   return contains(module + ".weight");
@@ -10,30 +28,29 @@ bool Checkpoint::contains_matrix(const std::string& module) const {
 
 StoredMatrix Checkpoint::take_matrix(const std::string& module, int rows, int cols) {
   const Tensor tensor = take(module + ".weight", {rows, cols});
-  const kernels::WeightShape shape{tensor.type, rows, cols};
-  const auto read = [tensor, row_bytes = shape.row_bytes()](int row, std::span<std::byte> out) {
-    tensor.read(row * row_bytes, out);
-  };
-  return {tensor.origin, shape, read};
+  return plain_matrix(tensor, rows, cols, tensor.read);
 }
 
 StoredMatrix Checkpoint::take_transposed_matrix(const std::string& module, int rows, int cols) {
   if (!contains(module + ".weight")) return take_matrix(module, rows, cols);
-  const Tensor stored = take(module + ".weight", {cols, rows});
-  const kernels::WeightShape shape{stored.type, rows, cols};
-  const auto whole = std::make_shared<std::vector<std::byte>>(shape.bytes());
-  stored.read(0, *whole);
-  const auto read = [shape, whole](int first_row, std::span<std::byte> out) {
-    const std::size_t size = size_of(shape.type);
-    const std::size_t count = out.size() / shape.row_bytes();
-    for (std::ptrdiff_t col = 0; col < shape.cols; ++col) {
-      const std::byte* column = &(*whole)[(col * shape.rows + first_row) * size];
-      for (std::size_t row = 0; row < count; ++row) {
-        std::memcpy(&out[(row * shape.cols + col) * size], column + row * size, size);
-      }
-    }
-  };
-  return {stored.origin, shape, read};
+  const Tensor tensor = take(module + ".weight", {cols, rows});
+  return plain_matrix(tensor, rows, cols,
+                      transposed(tensor.read, cols, rows, size_of(tensor.type)));
+}
+
+std::vector<StoredMatrix> Checkpoint::take_stack(const MatrixStack& stack) {
+  Shape shape{stack.count, stack.stored_rows(), stack.cols};
+  if (stack.transposed) std::swap(shape[1], shape[2]);
+  const Tensor tensor = take(stack.name, shape);
+  const std::size_t size = size_of(tensor.type);
+  std::vector<StoredMatrix> matrices;
+  for (int index = 0; index < stack.count; ++index) {
+    ReadBytes read = starting_at(tensor.read, index * shape[1] * shape[2] * size);
+    if (stack.transposed) read = transposed(std::move(read), shape[1], shape[2], size);
+    matrices.push_back(plain_matrix(tensor, stack.rows, stack.cols,
+                                    stack.own_rows(std::move(read), stack.cols * size)));
+  }
+  return matrices;
 }
 
 }  // namespace sluice::engine

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "engine/checkpoint/config.h"
+#include "engine/checkpoint/reading.h"
 #include "kernels/weight.h"
 
 namespace sluice::engine {
@@ -18,8 +19,7 @@ using Shape = std::vector<std::int64_t>;
 struct Tensor {
   std::string origin;  // file and name, for messages
   kernels::DType type = kernels::DType::kF32;
-  // Fills `out` from a byte offset into the tensor. Safe from several threads at once.
-  std::function<void(std::uint64_t offset, std::span<std::byte> out)> read;
+  ReadBytes read;
 };
 
 // A module's weights, with a row per output, translated from whatever tensors hold them.
@@ -32,6 +32,25 @@ struct StoredMatrix {
   std::vector<std::int32_t> input_order;
   std::vector<float> input_scales;
   std::vector<float> input_signs;
+};
+
+// A matrix for each expert, in one tensor of [count, stored_rows(), cols].
+struct MatrixStack {
+  // Which rows of each stored matrix, where gate and up projections share the tensor.
+  enum class Part : std::uint8_t { kWhole, kFirstHalf, kSecondHalf, kEvenRows, kOddRows };
+
+  std::string name;  // of the tensor, unless it is quantized
+  int count = 0;
+  int rows = 0;
+  int cols = 0;
+  Part part = Part::kWhole;
+  bool transposed = false;  // each matrix has a row per input, unless it is quantized
+
+  int stored_rows() const { return part == Part::kWhole ? rows : 2 * rows; }
+
+  // These narrow down codes, scales or biases: whatever has `row_bytes` for each stored row.
+  ReadBytes rows_of(int index, const ReadBytes& tensor, std::size_t row_bytes) const;
+  ReadBytes own_rows(ReadBytes matrix, std::size_t row_bytes) const;
 };
 
 // Named tensors, read on demand.
@@ -52,6 +71,10 @@ class Checkpoint {
   virtual StoredMatrix take_matrix(const std::string& module, int rows, int cols);
   // For a module whose `weight` is [cols, rows]. Quantized formats store those like any other.
   virtual StoredMatrix take_transposed_matrix(const std::string& module, int rows, int cols);
+
+  // The same for all the matrices of a stack.
+  virtual bool contains_stack(const std::string& name) const { return contains(name); }
+  virtual std::vector<StoredMatrix> take_stack(const MatrixStack& stack);
 
   // What an fp8 cache is multiplied by, for a module such as "model.layers.0.self_attn": a positive
   // scale for each of the `heads` of keys, and then of values. Empty if the checkpoint has none.

@@ -17,8 +17,7 @@ struct RawTensor {
   std::string_view dtype;
   std::size_t element_bytes = 0;
   Shape shape;
-  // As Tensor::read.
-  std::function<void(std::uint64_t offset, std::span<std::byte> out)> read;
+  ReadBytes read;
 
   std::size_t bytes() const;
   std::size_t row_bytes() const { return bytes() / shape.front(); }

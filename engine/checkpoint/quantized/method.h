@@ -13,6 +13,12 @@ class Method {
 
   virtual PackedMatrix take(const Module& module) = 0;
 
+  // Empty if the method has no way to keep all of a layer's experts in one tensor.
+  virtual std::vector<PackedMatrix> take_stack(Safetensors& /*tensors*/,
+                                               const MatrixStack& /*stack*/) {
+    return {};
+  }
+
   // Throws Error if the settings ask for more than a plain product with this unquantized module.
   virtual void check_unquantized(const Module& /*module*/) const {}
 
@@ -26,6 +32,7 @@ std::unique_ptr<Method> make_compressed_tensors(const Config& settings);
 std::unique_ptr<Method> make_fp8(const Config& settings);
 std::unique_ptr<Method> make_gptq(const Config& settings);
 std::unique_ptr<Method> make_modelopt(const Config& settings);
+std::unique_ptr<Method> make_mxfp4(const Config& settings);
 std::unique_ptr<Method> make_quark(const Config& settings);
 
 }  // namespace sluice::engine::quantized

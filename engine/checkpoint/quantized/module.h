@@ -41,7 +41,7 @@ std::vector<Element> elements_of(const RawTensor& tensor) {
 // For a tensor of kFloats, kF8 or kE8M0.
 kernels::ScaleType scale_type_of(const RawTensor& scales);
 
-// A copy, in memory, of a matrix of 2- or 4-byte elements.
+// As engine::transposed().
 RawTensor transposed(const RawTensor& matrix);
 
 }  // namespace sluice::engine::quantized

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/checkpoint/quantized/method.h"
 
@@ -38,9 +39,9 @@ std::optional<Declaration> find_declaration(const fs::path& folder) {
 }
 
 std::string_view method_name(const Declaration& declared) {
-  return declared.settings.one_of("quant_method",
-                                  {"awq", "compressed-tensors", "fp8", "gptq", "modelopt", "quark"},
-                                  declared.implied_method);
+  return declared.settings.one_of(
+      "quant_method", {"awq", "compressed-tensors", "fp8", "gptq", "modelopt", "mxfp4", "quark"},
+      declared.implied_method);
 }
 
 std::unique_ptr<Method> make_method(std::string_view name, const Config& settings) {
@@ -48,6 +49,7 @@ std::unique_ptr<Method> make_method(std::string_view name, const Config& setting
   if (name == "compressed-tensors") return make_compressed_tensors(settings);
   if (name == "fp8") return make_fp8(settings);
   if (name == "gptq") return make_gptq(settings);
+  if (name == "mxfp4") return make_mxfp4(settings);
   return name == "modelopt" ? make_modelopt(settings) : make_quark(settings);
 }
 
@@ -108,6 +110,28 @@ class QuantizedSafetensors final : public Safetensors {
     return Safetensors::take_transposed_matrix(name, rows, cols);
   }
 
+  bool contains_stack(const std::string& name) const override {
+    return find_stack(name) != entries().end();
+  }
+
+  std::vector<StoredMatrix> take_stack(const MatrixStack& stack) override {
+    const auto found = find_stack(stack.name);
+    if (found != entries().end() && found->first == stack.name && is_unquantized(&found->second)) {
+      method_->check_unquantized({*this, stack.name.substr(0, stack.name.rfind('.'))});
+      return Safetensors::take_stack(stack);
+    }
+    std::vector<StoredMatrix> matrices;
+    for (PackedMatrix& packed : method_->take_stack(*this, stack)) {
+      matrices.push_back(translated(std::move(packed), type_, stack.rows, stack.cols));
+    }
+    if (!matrices.empty()) return matrices;
+    if (found == entries().end()) return Safetensors::take_stack(stack);  // to report it missing
+    throw Error(
+        "{}: tensor {} stacks quantized experts, which is not supported for {}; save the "
+        "checkpoint with a module for each expert",
+        found->second.file->path().string(), found->first, name_);
+  }
+
   std::vector<float> take_kv_scales(const std::string& attention, int heads) override {
     const Module module{*this, attention};
     for (const char* unused : kAttentionScales) drop(module.path(unused));
@@ -129,6 +153,15 @@ class QuantizedSafetensors final : public Safetensors {
   }
 
  private:
+  // The first tensor of its weights. Producers name codes and scales by what they add to its stem.
+  std::map<std::string, Entry>::const_iterator find_stack(const std::string& name) const {
+    if (contains(name)) return entries().find(name);
+    const std::string stem = name.substr(0, name.rfind(".weight"));
+    auto found = entries().lower_bound(stem);
+    if (found != entries().end() && found->first == name + "_bias") ++found;
+    return found != entries().end() && found->first.starts_with(stem) ? found : entries().end();
+  }
+
   // Scales with no codes count, so that the message names the tensor that is really missing.
   bool is_quantized(const Module& module) const {
     if (const Entry* weight = module.find("weight")) return !is_unquantized(weight);

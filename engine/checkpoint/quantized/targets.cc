@@ -8,6 +8,7 @@ namespace {
 // A checkpoint does not record its modules' classes.
 const char* class_of(const std::string& module) {
   const std::string leaf = module.substr(module.rfind('.') + 1);
+  if (leaf == "experts" || leaf == "input_linear" || leaf == "output_linear") return "Experts";
   return leaf.starts_with("embed_") || leaf == "wte" || leaf == "wpe" ? "Embedding" : "Linear";
 }
 
