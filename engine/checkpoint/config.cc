@@ -33,6 +33,8 @@ bool Config::is_null(std::string_view key) const {
 
 bool Config::is_text(std::string_view key) const { return has(key) && at(key).is_string(); }
 
+bool Config::is_list(std::string_view key) const { return has(key) && at(key).is_array(); }
+
 std::vector<std::string> Config::keys() const {
   std::vector<std::string> keys;
   for (const auto& item : object_->items()) keys.push_back(item.key());
@@ -120,6 +122,18 @@ std::vector<int> Config::sizes(std::string_view key, int length) const {
   if (!list.is_array() || std::ssize(list) != length ||
       !std::all_of(list.begin(), list.end(), is_size)) {
     reject(key, fmt::format("must be a list of {} whole numbers above 0", length));
+  }
+  return list.get<std::vector<int>>();
+}
+
+std::vector<int> Config::counts(std::string_view key) const {
+  if (!has(key)) return {};
+  const json& list = at(key);
+  const auto is_count = [](const json& value) {
+    return value.is_number_integer() && value >= 0 && value <= kLargestSize;
+  };
+  if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_count)) {
+    reject(key, "must be a list of whole numbers, none below 0");
   }
   return list.get<std::vector<int>>();
 }

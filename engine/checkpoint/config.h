@@ -21,6 +21,7 @@ class Config {
   bool has(std::string_view key) const;
   bool is_null(std::string_view key) const;
   bool is_text(std::string_view key) const;
+  bool is_list(std::string_view key) const;
   std::vector<std::string> keys() const;  // sorted, not in the file's order
 
   int integer(std::string_view key, std::optional<int> fallback, int lowest) const;
@@ -34,6 +35,7 @@ class Config {
                           std::optional<std::string_view> fallback = {}) const;
   std::vector<std::string> texts(std::string_view key) const;
   std::vector<int> sizes(std::string_view key, int length) const;
+  std::vector<int> counts(std::string_view key) const;  // empty if absent
   std::vector<Config> objects(std::string_view key) const;
   std::vector<double> numbers(std::string_view key, int count) const;  // each at least 1
   Config object(std::string_view key) const;                           // empty if absent

@@ -17,14 +17,21 @@ struct Family {
   LoadDecoder* load;
 };
 
-LoadDecoder load_gpt2, load_llama, load_mistral, load_qwen2, load_qwen3;
+LoadDecoder load_gpt2, load_gpt_oss, load_granitemoe, load_llama, load_mistral, load_mixtral,
+    load_olmoe, load_qwen2, load_qwen2_moe, load_qwen3, load_qwen3_moe;
 
 inline constexpr std::array kFamilies{
-    Family{"gpt2", load_gpt2},        //
-    Family{"llama", load_llama},      //
-    Family{"mistral", load_mistral},  //
-    Family{"qwen2", load_qwen2},      //
-    Family{"qwen3", load_qwen3},      //
+    Family{"gpt2", load_gpt2},              //
+    Family{"gpt_oss", load_gpt_oss},        //
+    Family{"granitemoe", load_granitemoe},  //
+    Family{"llama", load_llama},            //
+    Family{"mistral", load_mistral},        //
+    Family{"mixtral", load_mixtral},        //
+    Family{"olmoe", load_olmoe},            //
+    Family{"qwen2", load_qwen2},            //
+    Family{"qwen2_moe", load_qwen2_moe},    //
+    Family{"qwen3", load_qwen3},            //
+    Family{"qwen3_moe", load_qwen3_moe},    //
 };
 
 // Throws Error for a model that is not supported.

@@ -14,7 +14,6 @@ namespace {
 
 struct Dimensions {
   int hidden;
-  int intermediate;
   kernels::Heads heads;
   double epsilon;
   kernels::Activation activation;
@@ -31,8 +30,8 @@ Dimensions read_dimensions(const Config& config, const LlamaVariant& variant) {
   if (heads.query % heads.kv != 0) {
     config.reject("num_key_value_heads", "must divide num_attention_heads");
   }
-  return {hidden, config.size("intermediate_size"), heads, config.number("rms_norm_eps", 1e-6),
-          read_activation(config, "hidden_act", "silu")};
+  return {hidden, heads, config.number("rms_norm_eps", variant.default_epsilon),
+          variant.activation ? *variant.activation : read_activation(config, "hidden_act", "silu")};
 }
 
 SelfAttention load_attention(WeightLoader& loader, const std::string& layer, const Dimensions& dims,
@@ -51,30 +50,37 @@ SelfAttention load_attention(WeightLoader& loader, const std::string& layer, con
                          dims.hidden, {.norm = &attention.norm, .bias = variant.qkv_bias});
   attention.output =
       loader.linear({{module + "o_proj", dims.hidden}}, query_width, {.bias = variant.output_bias});
-  if (variant.query_key_norm) {
-    attention.query_norm = loader.rms_norm(module + "q_norm", dims.heads.size, dims.epsilon);
-    attention.key_norm = loader.rms_norm(module + "k_norm", dims.heads.size, dims.epsilon);
+  if (variant.query_key_norm != QueryKeyNorm::kNone) {
+    attention.norms_span_heads = variant.query_key_norm == QueryKeyNorm::kAllHeads;
+    const auto norm = [&](const char* name, int width) {
+      return loader.rms_norm(module + name, attention.norms_span_heads ? width : dims.heads.size,
+                             dims.epsilon);
+    };
+    attention.query_norm = norm("q_norm", query_width);
+    attention.key_norm = norm("k_norm", kv_width);
   }
   return attention;
 }
 
-FeedForward load_feed_forward(WeightLoader& loader, const std::string& layer,
-                              const Dimensions& dims, bool bias) {
-  const std::string module = layer + "mlp.";
+FeedForward load_feed_forward(const Config& config, WeightLoader& loader, int index,
+                              const Dimensions& dims, const LlamaVariant& variant) {
+  const std::string layer = layer_prefix(index);
   FeedForward block{
       .norm = loader.rms_norm(layer + "post_attention_layernorm", dims.hidden, dims.epsilon),
       .activation = dims.activation};
-  Mlp& mlp = block.dense.emplace();
-  mlp.up = loader.linear(
-      {{module + "gate_proj", dims.intermediate}, {module + "up_proj", dims.intermediate}},
-      dims.hidden, {.norm = &block.norm, .bias = bias, .gated = true});
-  mlp.down =
-      loader.linear({{.module = module + "down_proj", .rows = dims.hidden, .sensitive = true}},
-                    dims.intermediate, {.bias = bias});
+  const FeedForwardSite site{layer, index, dims.hidden, &block.norm, variant.mlp_bias};
+  if (variant.mixture && variant.mixture->is_sparse(index)) {
+    block.mixture = load_mixture(config, loader, site, *variant.mixture);
+    block.dense = load_shared_expert(loader, site, *variant.mixture);
+  } else {
+    block.dense = load_mlp(loader, site, "mlp", config.size("intermediate_size"));
+  }
   return block;
 }
 
 }  // namespace
+
+std::string layer_prefix(int index) { return fmt::format("model.layers.{}.", index); }
 
 Decoder load_llama_variant(const Config& config, WeightLoader& loader,
                            const LlamaVariant& variant) {
@@ -85,7 +91,7 @@ Decoder load_llama_variant(const Config& config, WeightLoader& loader,
   const auto rope_for = [&](std::string_view type) {
     const auto [entry, is_new] = ropes_by_layer_type.emplace(type, model.ropes.size());
     if (is_new) {
-      const RopeSettings rope = read_rope(config, type, dims.heads.size);
+      const RopeSettings rope = read_rope(config, type, dims.heads.size, variant.default_theta);
       model.ropes.push_back({loader.constants(rope.frequencies), rope.scale});
       model.context_length = std::max(model.context_length, rope.context_length);
     }
@@ -93,14 +99,13 @@ Decoder load_llama_variant(const Config& config, WeightLoader& loader,
   };
 
   for (int index = 0; index < config.size("num_hidden_layers"); ++index) {
-    const std::string layer = fmt::format("model.layers.{}.", index);
     const int window = variant.windows.empty() ? 0 : variant.windows[index];
     const int rope = rope_for(window == 0 ? "full_attention" : "sliding_attention");
-    SelfAttention attention = load_attention(loader, layer, dims, variant);
+    SelfAttention attention = load_attention(loader, layer_prefix(index), dims, variant);
     attention.rope = rope;
     attention.window = window;
     model.layers.push_back(
-        {std::move(attention), load_feed_forward(loader, layer, dims, variant.mlp_bias)});
+        {std::move(attention), load_feed_forward(config, loader, index, dims, variant)});
   }
   model.final_norm = loader.rms_norm("model.norm", dims.hidden, dims.epsilon);
   model.embedding = loader.embedding("model.embed_tokens", config.size("vocab_size"), dims.hidden);

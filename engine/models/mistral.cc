@@ -5,7 +5,7 @@
 namespace sluice::engine {
 
 Decoder load_mistral(const Config& config, WeightLoader& loader) {
-  return load_llama_variant(config, loader, {.windows = read_windows(config, 0)});
+  return load_llama_variant(config, loader, {.windows = read_windows(config, every_layer)});
 }
 
 }  // namespace sluice::engine

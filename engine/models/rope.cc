@@ -64,27 +64,28 @@ Config rope_object(const Config& config, std::string_view layer_type) {
   return by_layer ? rope.object(layer_type) : rope;
 }
 
-// 10000 is what configs from before `rope_theta` existed mean. One with `rope_parameters` is newer.
-double read_theta(const Config& config, const Config& rope) {
+// Configs from before `rope_theta` existed mean `fallback`. One with `rope_parameters` is newer.
+double read_theta(const Config& config, const Config& rope, double fallback) {
   for (const Config& holder : {rope, config, config.object("rope_parameters")}) {
     if (!holder.has("rope_theta")) continue;
     if (holder.number("rope_theta") <= 1) holder.reject("rope_theta", "must be above 1");
     return holder.number("rope_theta");
   }
   if (config.has("rope_parameters")) rope.reject("rope_theta", "is missing");
-  return 10000;
+  return fallback;
 }
 
 }  // namespace
 
-RopeSettings read_rope(const Config& config, std::string_view layer_type, int head_size) {
+RopeSettings read_rope(const Config& config, std::string_view layer_type, int head_size,
+                       double default_theta) {
   const Config rope = rope_object(config, layer_type);
   for (const Config& holder : {rope, config}) {
     if (holder.number("partial_rotary_factor", 1) != 1) {
       holder.reject("partial_rotary_factor", "is not supported");
     }
   }
-  const double theta = read_theta(config, rope);
+  const double theta = read_theta(config, rope, default_theta);
   const int length = config.size("max_position_embeddings");
   const int trained_length = config.size("original_max_position_embeddings",
                                          rope.size("original_max_position_embeddings", length));

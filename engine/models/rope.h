@@ -15,6 +15,7 @@ struct RopeSettings {
 
 // Reads transformers v4's `rope_theta` and `rope_scaling` or v5's `rope_parameters`, which may be
 // keyed by layer type.
-RopeSettings read_rope(const Config& config, std::string_view layer_type, int head_size);
+RopeSettings read_rope(const Config& config, std::string_view layer_type, int head_size,
+                       double default_theta);
 
 }  // namespace sluice::engine

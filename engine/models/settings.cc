@@ -26,13 +26,13 @@ void check_heads(const Config& config, std::string_view key, const kernels::Head
   }
 }
 
-std::vector<int> read_windows(const Config& config, int first_sliding_layer) {
-  // An absent window is transformers' default, unlike a null one.
-  const int window = config.is_null("sliding_window") ? 0 : config.size("sliding_window", 4096);
+std::vector<int> read_windows(const Config& config, const std::function<bool(int layer)>& slides,
+                              int fallback) {
+  const int window = config.is_null("sliding_window") ? 0 : config.size("sliding_window", fallback);
   const int layers = config.size("num_hidden_layers");
   std::vector<int> windows(layers);
   if (!config.has("layer_types")) {
-    std::fill(windows.begin() + std::min(first_sliding_layer, layers), windows.end(), window);
+    for (int layer = 0; layer < layers; ++layer) windows[layer] = slides(layer) ? window : 0;
     return windows;
   }
   const std::vector<std::string> types = config.texts("layer_types");

@@ -1,6 +1,7 @@
 // Parts of config.json that several families spell alike.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -17,7 +18,10 @@ kernels::Activation read_activation(const Config& config, std::string_view key,
 void check_heads(const Config& config, std::string_view key, const kernels::Heads& heads);
 
 // Each layer's window, 0 being full attention. `layer_types` says which layers slide; without it,
-// those from `first_sliding_layer` on do.
-std::vector<int> read_windows(const Config& config, int first_sliding_layer);
+// `slides` does. An absent `sliding_window` is `fallback`, unlike a null one.
+std::vector<int> read_windows(const Config& config, const std::function<bool(int layer)>& slides,
+                              int fallback = 4096);
+
+inline bool every_layer(int /*layer*/) { return true; }
 
 }  // namespace sluice::engine

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
+#include "base/error.h"
+#include "engine/models/weight_report.h"
 #include "kernels/quant/row.h"
 
 namespace sluice::engine {
@@ -80,6 +82,28 @@ std::optional<StoredMatrix> stacked(const StoredMatrix& top, const StoredMatrix&
     if (above < out.size()) read_bottom(std::max(0, first_row - seam), out.subspan(above));
   };
   return both;
+}
+
+void make_alike(std::span<StoredMatrix> experts) {
+  const auto widened = [](WeightShape shape, const WeightShape& other) {
+    if (shape.quantization && other.quantization) {
+      shape.quantization = widened_for(*shape.quantization, *other.quantization);
+    }
+    return shape;
+  };
+  const WeightShape first = experts.front().shape;
+  WeightShape widest = first;
+  for (const StoredMatrix& expert : experts) widest = widened(widest, expert.shape);
+
+  for (StoredMatrix& expert : experts) {
+    const WeightShape wide = widened(expert.shape, widest);
+    if (!are_alike(wide, widest)) {
+      throw Error("{} is [{}], but the first expert of its layer is [{}]; they must share a format",
+                  expert.origin, format_of(expert.shape), format_of(first));
+    }
+    expert.read = reader_as(wide, expert);
+    expert.shape = wide;
+  }
 }
 
 }  // namespace sluice::engine

@@ -1,7 +1,8 @@
-// Modules that read the same inputs are stacked where they can be, so that one product serves them.
+// Modules are brought to one format where they can be, so that one product serves them.
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "engine/checkpoint/checkpoint.h"
 
@@ -11,5 +12,9 @@ namespace sluice::engine {
 // transform in common. A format may gain row factors, zero points or wider scales on the way, which
 // cost few bytes and change no weight.
 std::optional<StoredMatrix> stacked(const StoredMatrix& top, const StoredMatrix& bottom);
+
+// Widens the formats of a layer's experts in the same way, until all are kernels::are_alike().
+// Throws Error, naming the tensor, if they differ by more.
+void make_alike(std::span<StoredMatrix> experts);
 
 }  // namespace sluice::engine

@@ -13,6 +13,11 @@ namespace {
 using kernels::Quantization;
 using kernels::Weight;
 using kernels::WeightShape;
+using kernels::WeightSource;
+
+constexpr std::string_view kTrunkAdvice = "leave --quantization out";
+constexpr std::string_view kExpertAdvice =
+    "give --expert-quantization none, which also exempts experts from --quantization";
 
 // A head that was trained apart differs from the embedding everywhere, so its start is enough.
 bool starts_alike(const StoredMatrix& a, const StoredMatrix& b) {
@@ -30,15 +35,34 @@ bool transforms_inputs(const StoredMatrix& matrix) {
          !matrix.input_signs.empty() || (format && (format->rotation > 0 || format->outliers > 0));
 }
 
+void check_format(const StoredMatrix& matrix, bool to_be_rounded, std::string_view advice) {
+  if (!matrix.shape.quantization) return;
+  if (to_be_rounded) {
+    throw Error("{} is quantized already [{}], and is never rounded again; {}", matrix.origin,
+                format_of(matrix.shape), advice);
+  }
+  try {
+    matrix.shape.quantization->validate(matrix.shape.cols);
+  } catch (const Error& error) {
+    throw Error("{}: {}", matrix.origin, error.what());
+  }
+}
+
+[[noreturn]] void refuse_stack(const StoredMatrix& top, std::string_view top_name,
+                               const StoredMatrix& bottom) {
+  const std::string first = format_of(top.shape);
+  const std::string second = format_of(bottom.shape);
+  throw Error("{} must be multiplied together with {}, but {}", bottom.origin, top_name,
+              first == second ? "they order or scale their inputs differently"
+                              : fmt::format("it is [{}] and that is [{}]", second, first));
+}
+
 }  // namespace
 
-WeightLoader::WeightLoader(Checkpoint& checkpoint, kernels::Device& device,
-                           const std::optional<Scheme>& scheme,
-                           std::optional<kernels::ActivationFormat> activations)
+WeightLoader::WeightLoader(Checkpoint& checkpoint, kernels::Device& device, const Formats& formats)
     : checkpoint_(checkpoint),
       device_(device),
-      scheme_(scheme),
-      activations_(activations),
+      formats_(formats),
       free_at_start_(device.free_memory()) {}
 
 std::vector<Weight> WeightLoader::projections(std::initializer_list<Part> parts, int cols,
@@ -52,13 +76,39 @@ std::vector<Weight> WeightLoader::projections(std::initializer_list<Part> parts,
 
 Weight WeightLoader::linear(std::initializer_list<Part> parts, int cols, Options options) {
   const std::vector<Stack> stacks = take_stacks(parts, cols, options);
-  if (stacks.size() == 1) return load_product(stacks[0], options);
-  const std::string first = format_of(stacks[0].matrix.shape);
-  const std::string second = format_of(stacks[1].matrix.shape);
-  throw Error("{} must be multiplied together with {}, but {}", stacks[1].matrix.origin,
-              parts.begin()->module,
-              first == second ? "they order or scale their inputs differently"
-                              : fmt::format("it is [{}] and that is [{}]", second, first));
+  if (stacks.size() > 1) refuse_stack(stacks[0].matrix, parts.begin()->module, stacks[1].matrix);
+  return load_product(stacks[0], options);
+}
+
+WeightLoader::Experts WeightLoader::experts(const std::string& block,
+                                            const ExpertDimensions& dimensions,
+                                            const NormWeights& norm) {
+  std::vector<StoredExpert> stored = take_experts(checkpoint_, block, dimensions);
+  for (const StoredExpert& expert : stored) {
+    for (const ExpertProjection* projection : {&expert.gate, &expert.up, &expert.down}) {
+      check_format(projection->matrix, formats_.experts.has_value(), kExpertAdvice);
+    }
+  }
+  if (formats_.experts) round_experts(*formats_.experts, stored, norm);
+
+  std::vector<StoredMatrix> ups;
+  std::vector<StoredMatrix> downs;
+  std::vector<std::vector<float>> up_biases;
+  std::vector<std::vector<float>> down_biases;
+  for (auto& [gate, up, down] : stored) {
+    std::optional<StoredMatrix> both = stacked(gate.matrix, up.matrix);
+    if (!both) refuse_stack(gate.matrix, "its gate", up.matrix);
+    ups.push_back(*std::move(both));
+    std::ranges::copy(up.bias, std::back_inserter(up_biases.emplace_back(std::move(gate.bias))));
+    downs.push_back(std::move(down.matrix));
+    down_biases.push_back(std::move(down.bias));
+  }
+  Experts loaded{load_experts(ups, up_biases, {.gated = true}),
+                 load_experts(downs, down_biases, {})};
+  report_.add_product("expert_gate", loaded.up.shape(), device_, dimensions.count);
+  report_.add_product("expert_up", loaded.up.shape(), device_, dimensions.count);
+  report_.add_product("expert_down", loaded.down.shape(), device_, dimensions.count);
+  return loaded;
 }
 
 Weight WeightLoader::embedding(const std::string& module, int rows, int cols) {
@@ -66,71 +116,83 @@ Weight WeightLoader::embedding(const std::string& module, int rows, int cols) {
 }
 
 Weight WeightLoader::position_embedding(const std::string& module, int rows, int cols) {
-  return load_table(take(module, rows, cols));
+  return load_table(take(module, rows, cols, {}));
 }
 
 std::optional<Weight> WeightLoader::head(const std::string& module, const std::string& embedding,
                                          const WeightShape& shape, bool tied) {
   // Some tied checkpoints store the head anyway. Like transformers, use it if it differs.
-  const auto stored = [&](const std::string& name) { return take(name, shape.rows, shape.cols); };
+  const auto stored = [&](const std::string& name) {
+    return take(name, shape.rows, shape.cols, {});
+  };
   std::optional<Weight> own;
   if (!tied || (contains(module) && !starts_alike(stored(module), stored(embedding)))) {
-    own = load(take_vocabulary(module, shape.rows, shape.cols));
+    own = load(take_vocabulary(module, shape.rows, shape.cols), {}, {});
   }
   report_.add_product(module, own ? own->shape : shape, device_);
   return own;
 }
 
 NormWeights WeightLoader::rms_norm(const std::string& module, int size, double epsilon) {
-  return {.scale = constants(vector(module + ".weight", size)),
-          .epsilon = static_cast<float>(epsilon)};
+  return {.scale = parameters(module + ".weight", size), .epsilon = static_cast<float>(epsilon)};
 }
 
 NormWeights WeightLoader::layer_norm(const std::string& module, int size, double epsilon) {
   NormWeights norm = rms_norm(module, size, epsilon);
-  norm.bias = constants(vector(module + ".bias", size));
+  norm.bias = parameters(module + ".bias", size);
   norm.centered = true;
   return norm;
 }
 
-StoredMatrix WeightLoader::take(const std::string& module, int rows, int cols, bool transposed) {
-  StoredMatrix matrix = transposed ? checkpoint_.take_transposed_matrix(module, rows, cols)
-                                   : checkpoint_.take_matrix(module, rows, cols);
-  if (!matrix.shape.quantization) return matrix;
-  if (scheme_) {
-    throw Error(
-        "{} is quantized already [{}], and is never rounded again; leave --quantization out",
-        matrix.origin, format_of(matrix.shape));
-  }
-  try {
-    matrix.shape.quantization->validate(cols);
-  } catch (const Error& error) {
-    throw Error("{}: {}", matrix.origin, error.what());
-  }
+StoredMatrix WeightLoader::take(const std::string& module, int rows, int cols, Options options) {
+  StoredMatrix matrix = options.transposed ? checkpoint_.take_transposed_matrix(module, rows, cols)
+                                           : checkpoint_.take_matrix(module, rows, cols);
+  check_format(matrix, formats_.trunk && !options.router, kTrunkAdvice);
   return matrix;
 }
 
 StoredMatrix WeightLoader::take_vocabulary(const std::string& module, int rows, int cols) {
-  const StoredMatrix matrix = take(module, rows, cols);
-  return scheme_ && scheme_->head ? rounded(matrix, *scheme_->head, {}) : matrix;
+  const StoredMatrix matrix = take(module, rows, cols, {});
+  const std::optional<Scheme>& scheme = formats_.trunk;
+  return scheme && scheme->head ? rounded(matrix, *scheme->head, {}) : matrix;
 }
 
 // With no calibration, the inputs that a norm amplifies most are the best guess at outliers. Where
 // there is no norm, the columns of the largest weights are kept from stretching their groups.
-void WeightLoader::apply_scheme(std::span<const Part> parts, std::span<StoredMatrix> matrices,
-                                const NormWeights* norm) {
+std::vector<std::int32_t> WeightLoader::input_order(const Scheme& scheme,
+                                                    std::span<const StoredMatrix> matrices,
+                                                    const NormWeights* norm) {
   const int cols = matrices.front().shape.cols;
-  const auto format = [&](const Part& part) {
-    return scheme_->layer_format(cols, part.sensitive, device_.profile());
-  };
-  std::vector<std::int32_t> order;
-  if (const int outliers = format(parts.front()).outliers; outliers > 0) {
-    std::vector<float> scores = norm ? std::vector<float>(cols) : column_energies(matrices);
-    if (norm) device_.download(norm->scale.data(), scores);
-    order = outliers_last(scores, outliers);
-  }
+  const int outliers = scheme.layer_format(cols, false, device_.profile()).outliers;
+  if (outliers == 0) return {};
+  std::vector<float> scores = norm ? std::vector<float>(cols) : column_energies(matrices);
+  if (norm) device_.download(norm->scale.data(), scores);
+  return outliers_last(scores, outliers);
+}
+
+void WeightLoader::round_trunk(const Scheme& scheme, std::span<const Part> parts,
+                               std::span<StoredMatrix> matrices, const NormWeights* norm) {
+  const int cols = matrices.front().shape.cols;
+  const std::vector<std::int32_t> order = input_order(scheme, matrices, norm);
   for (std::size_t i = 0; i < parts.size(); ++i) {
-    matrices[i] = rounded(matrices[i], format(parts[i]), order);
+    matrices[i] = rounded(matrices[i],
+                          scheme.layer_format(cols, parts[i].sensitive, device_.profile()), order);
+  }
+}
+
+// All gates and ups get one order, so that a token's inputs are prepared once for all its experts.
+void WeightLoader::round_experts(const Scheme& scheme, std::span<StoredExpert> experts,
+                                 const NormWeights& norm) {
+  const auto apply = [&](StoredMatrix& matrix, bool sensitive,
+                         const std::vector<std::int32_t>& order) {
+    matrix = rounded(matrix, scheme.layer_format(matrix.shape.cols, sensitive, device_.profile()),
+                     order);
+  };
+  const std::vector<std::int32_t> order = input_order(scheme, {&experts[0].up.matrix, 1}, &norm);
+  for (auto& [gate, up, down] : experts) {
+    apply(gate.matrix, false, order);
+    apply(up.matrix, false, order);
+    apply(down.matrix, true, input_order(scheme, {&down.matrix, 1}, nullptr));
   }
 }
 
@@ -138,9 +200,10 @@ std::vector<WeightLoader::Stack> WeightLoader::take_stacks(std::span<const Part>
                                                            Options options) {
   std::vector<StoredMatrix> matrices;
   for (const Part& part : parts) {
-    matrices.push_back(take(part.module, part.rows, cols, options.transposed));
+    matrices.push_back(take(part.module, part.rows, cols, options));
   }
-  if (scheme_) apply_scheme(parts, matrices, options.norm);
+  if (formats_.trunk && !options.router)
+    round_trunk(*formats_.trunk, parts, matrices, options.norm);
 
   std::vector<Stack> stacks{{matrices[0], parts.first(1)}};
   for (std::size_t i = 1; i < parts.size(); ++i) {
@@ -160,8 +223,10 @@ Weight WeightLoader::load_product(const Stack& stack, Options options) {
     if (!options.bias) continue;
     std::ranges::copy(vector(part.module + ".bias", part.rows), std::back_inserter(bias));
   }
-  Weight weight = load(stack.matrix, bias, options.gated);
-  for (const Part& part : stack.parts) report_.add_product(part.module, weight.shape, device_);
+  Weight weight = load(stack.matrix, bias, options);
+  for (const Part& part : stack.parts) {
+    report_.add_product(options.router ? "router" : part.module, weight.shape, device_);
+  }
   return weight;
 }
 
@@ -170,25 +235,50 @@ Weight WeightLoader::load_table(const StoredMatrix& matrix) {
     throw Error("{} is an embedding, which cannot have reordered, scaled or rotated columns",
                 matrix.origin);
   }
-  return load(matrix);
+  return load(matrix, {}, {});
 }
 
-Weight WeightLoader::load(const StoredMatrix& matrix, std::span<const float> bias, bool gated) {
-  kernels::WeightSource stored{matrix.shape,
-                               matrix.read,
-                               bias,
-                               {matrix.input_order, matrix.input_scales, matrix.input_signs}};
-  stored.shape.gated = gated;
-  if (auto& format = stored.shape.quantization;
-      activations_ && format && can_take_integer_inputs(*format)) {
-    format->activations = activations_;
-    gave_activations_ = true;
-  }
-  const kernels::WeightSource source = converted(stored, type_on_device(stored.shape.type));
+Weight WeightLoader::load(const StoredMatrix& matrix, std::span<const float> bias,
+                          Options options) {
+  const WeightSource stored = source_of(matrix, bias, options);
+  const WeightSource source = converted(stored, type_on_device(stored.shape.type));
   claim_memory(matrix, source.shape.packed_bytes());
   Weight weight = device_.load(source);
   report_.add_memory(weight);
   return weight;
+}
+
+kernels::ExpertWeights WeightLoader::load_experts(std::span<StoredMatrix> matrices,
+                                                  std::span<const std::vector<float>> biases,
+                                                  Options options) {
+  make_alike(matrices);
+  std::vector<WeightSource> stored(matrices.size());
+  std::vector<WeightSource> sources(matrices.size());  // which refer to `stored`
+  std::size_t bytes = 0;
+  for (std::size_t i = 0; i < matrices.size(); ++i) {
+    stored[i] = source_of(matrices[i], biases[i], options);
+    sources[i] = converted(stored[i], type_on_device(stored[i].shape.type));
+    bytes += sources[i].shape.packed_bytes();
+    claim_memory(matrices[i], bytes);
+  }
+  kernels::ExpertWeights experts = device_.load_experts(sources);
+  report_.add_memory(experts);
+  return experts;
+}
+
+WeightSource WeightLoader::source_of(const StoredMatrix& matrix, std::span<const float> bias,
+                                     Options options) {
+  WeightSource source{matrix.shape,
+                      matrix.read,
+                      bias,
+                      {matrix.input_order, matrix.input_scales, matrix.input_signs}};
+  source.shape.gated = options.gated;
+  if (auto& format = source.shape.quantization;
+      formats_.activations && !options.router && format && can_take_integer_inputs(*format)) {
+    format->activations = formats_.activations;
+    gave_activations_ = true;
+  }
+  return source;
 }
 
 std::vector<float> WeightLoader::vector(const std::string& name, int size) {

@@ -8,12 +8,22 @@
 #include <vector>
 
 #include "engine/checkpoint/checkpoint.h"
+#include "engine/checkpoint/experts.h"
 #include "engine/models/decoder.h"
 #include "engine/models/weight_report.h"
 #include "engine/quantize/schemes.h"
 #include "kernels/device.h"
 
 namespace sluice::engine {
+
+// What to make of a checkpoint's weights. An empty scheme leaves its weights as they are stored;
+// otherwise they are rounded to it, and must not be quantized already.
+struct Formats {
+  std::optional<Scheme> trunk;    // all but routed experts and routers
+  std::optional<Scheme> experts;  // its `head` means nothing
+  std::optional<kernels::ActivationFormat>
+      activations;  // for weight-only formats that can use them
+};
 
 // Moves a checkpoint's modules onto a device. A module named m has the tensors m.weight and m.bias,
 // or those that its quantized format has in place of m.weight.
@@ -30,13 +40,16 @@ class WeightLoader {
     bool bias = false;
     bool gated = false;
     bool transposed = false;  // as GPT-2's Conv1D is
+    // It is small, and its errors would switch whole experts, so Formats do not apply to it.
+    bool router = false;
   };
 
-  // With a `scheme`, matrices are rounded to it, and must not be quantized already. Weight-only
-  // formats get the `activations` if they can use them.
-  WeightLoader(Checkpoint& checkpoint, kernels::Device& device,
-               const std::optional<Scheme>& scheme = {},
-               std::optional<kernels::ActivationFormat> activations = {});
+  struct Experts {
+    kernels::ExpertWeights up;  // each stacked under its gate
+    kernels::ExpertWeights down;
+  };
+
+  WeightLoader(Checkpoint& checkpoint, kernels::Device& device, const Formats& formats = {});
 
   bool contains(const std::string& module) const { return checkpoint_.contains_matrix(module); }
 
@@ -45,6 +58,10 @@ class WeightLoader {
                                            Options options);
   // The same, where they must become one weight.
   kernels::Weight linear(std::initializer_list<Part> parts, int cols, Options options);
+
+  // Those of `block`, whose inputs come from `norm`.
+  Experts experts(const std::string& block, const ExpertDimensions& dimensions,
+                  const NormWeights& norm);
 
   kernels::Weight embedding(const std::string& module, int rows, int cols);
   // It is small, and no scheme rounds it.
@@ -58,6 +75,9 @@ class WeightLoader {
   kernels::Buffer kv_scales(const std::string& attention, int heads) {
     return constants(checkpoint_.take_kv_scales(attention, heads));
   }
+  kernels::Buffer parameters(const std::string& tensor, int size) {
+    return constants(vector(tensor, size));
+  }
   kernels::Buffer constants(std::span<const float> values) { return device_.upload(values); }
 
   const WeightReport& report() const { return report_; }
@@ -70,15 +90,23 @@ class WeightLoader {
     std::span<const Part> parts;
   };
 
-  StoredMatrix take(const std::string& module, int rows, int cols, bool transposed = false);
+  StoredMatrix take(const std::string& module, int rows, int cols, Options options);
   StoredMatrix take_vocabulary(const std::string& module, int rows, int cols);
-  void apply_scheme(std::span<const Part> parts, std::span<StoredMatrix> matrices,
-                    const NormWeights* norm);
+  std::vector<std::int32_t> input_order(const Scheme& scheme,
+                                        std::span<const StoredMatrix> matrices,
+                                        const NormWeights* norm);
+  void round_trunk(const Scheme& scheme, std::span<const Part> parts,
+                   std::span<StoredMatrix> matrices, const NormWeights* norm);
+  void round_experts(const Scheme& scheme, std::span<StoredExpert> experts,
+                     const NormWeights& norm);
   std::vector<Stack> take_stacks(std::span<const Part> parts, int cols, Options options);
   kernels::Weight load_product(const Stack& stack, Options options);
   kernels::Weight load_table(const StoredMatrix& matrix);
-  kernels::Weight load(const StoredMatrix& matrix, std::span<const float> bias = {},
-                       bool gated = false);
+  kernels::Weight load(const StoredMatrix& matrix, std::span<const float> bias, Options options);
+  kernels::ExpertWeights load_experts(std::span<StoredMatrix> matrices,
+                                      std::span<const std::vector<float>> biases, Options options);
+  kernels::WeightSource source_of(const StoredMatrix& matrix, std::span<const float> bias,
+                                  Options options);
 
   std::vector<float> vector(const std::string& name, int size);
   kernels::DType type_on_device(kernels::DType stored);
@@ -86,8 +114,7 @@ class WeightLoader {
 
   Checkpoint& checkpoint_;
   kernels::Device& device_;
-  std::optional<Scheme> scheme_;
-  std::optional<kernels::ActivationFormat> activations_;
+  Formats formats_;
   bool gave_activations_ = false;
   std::optional<kernels::DType> narrow_;  // the device's, for the first weight
   std::int64_t free_at_start_;

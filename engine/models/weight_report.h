@@ -13,9 +13,10 @@ namespace sluice::engine {
 class WeightReport {
  public:
   void add_memory(const kernels::Weight& weight);
-  // Notes that `module` is multiplied by as (part of) a weight of this shape.
+  void add_memory(const kernels::ExpertWeights& experts);
+  // Notes that `count` modules like this one are multiplied by as (part of) weights of this shape.
   void add_product(std::string_view module, const kernels::WeightShape& shape,
-                   const kernels::Device& device);
+                   const kernels::Device& device, int count = 1);
 
   bool quantized() const { return quantized_; }
   std::int64_t packed_bytes() const { return packed_bytes_; }
@@ -30,6 +31,8 @@ class WeightReport {
     std::vector<std::string> kinds;  // "q_proj"
     int modules = 0;
   };
+
+  void add_memory(const kernels::Weight& weight, const kernels::Buffer& counted);
 
   std::vector<Treatment> treatments_;
   bool quantized_ = false;
