@@ -40,7 +40,7 @@ void LinearRunner::reserve(const Workload& workload, Device& device) {
 void LinearRunner::run(const Linear& op) {
   SLUICE_CHECK(op.in.rows == op.out.rows);
   TiledLinear job{op};
-  run({&job, 1});
+  run(std::span(&job, 1));
 }
 
 void LinearRunner::run(std::span<TiledLinear> jobs) {
