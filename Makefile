@@ -53,8 +53,7 @@ lint: all $(VENV)/installed
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy
 	$(PYTHON) scripts/check_includes.py
-	run-clang-tidy-19 -p build -j $(JOBS) -quiet '(?<!\.pb)\.cc$$'
-	JOBS=$(JOBS) scripts/tidy_cuda.sh
+	JOBS=$(JOBS) scripts/tidy.sh
 
 format: $(VENV)/installed
 	@scripts/install_packages.sh lint

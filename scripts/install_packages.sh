@@ -7,14 +7,14 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 export LC_ALL=C
 
-# In "a|b", either will do, and a is installed if neither is there.
+# In "a|b", either will do, and if neither is there, the first that apt offers is installed.
 declare -A groups=(
   [build]="ca-certificates catch2|libcatch2-dev ccache cmake g++ mold ninja-build pkg-config|pkgconf
     libcli11-dev libcurl4-openssl-dev|libcurl4-gnutls-dev libgrpc++-dev libpcre2-dev
     libprotobuf-dev libspdlog-dev libssl-dev libutf8proc-dev libyaml-cpp-dev nlohmann-json3-dev
     prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc zlib1g-dev"
   [python]="python3 python3-venv"
-  [lint]="clang-format-19 clang-tidy-19"
+  [lint]="clang-format-19 clang-tidy-22|clang-tidy-19"
   [conformance]="g++-aarch64-linux-gnu libsimde-dev qemu-user"
 )
 group=${1:?name a group: ${!groups[*]}}
@@ -23,6 +23,14 @@ wanted=${groups[$group]:?no such group}
 is_installed() {
   # shellcheck disable=SC2086  # split the alternatives
   [[ $'\n'$(dpkg-query -W -f='${db:Status-Status}\n' ${1//|/ } 2>/dev/null) == *$'\ninstalled'* ]]
+}
+
+first_offered() {
+  local package
+  for package in ${1//|/ }; do
+    if [[ $(apt-cache policy "$package") == *Candidate:\ [0-9]* ]]; then echo "$package" && return; fi
+  done
+  echo "${1%%|*}"
 }
 
 as_root() {
@@ -70,7 +78,7 @@ fi
 
 missing=()
 for package in $wanted; do
-  is_installed "$package" || missing+=("${package%%|*}")
+  is_installed "$package" || missing+=("$package")
 done
 needs_boost=false
 if [[ $group == build ]] && ! has_boost; then needs_boost=true; fi
@@ -79,6 +87,7 @@ if ((${#missing[@]} == 0)) && ! $needs_boost; then exit 0; fi
 echo "Missing: ${missing[*]}$($needs_boost && echo " Boost 1.81 or later"). Updating the package lists."
 as_root apt-get -qq update || echo "Some lists could not be updated; trying with those at hand." >&2
 
+for index in "${!missing[@]}"; do missing[index]=$(first_offered "${missing[index]}"); done
 if $needs_boost; then
   boost=$(boost_package)
   if would_remove_something "$boost"; then unpack_boost "$boost"; else missing+=("$boost"); fi
