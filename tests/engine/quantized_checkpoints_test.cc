@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "engine/checkpoint/experts.h"
 #include "engine/checkpoint/quantized/codes.h"
 #include "kernels/reference/device.h"
 #include "tests/engine/model_copy.h"
@@ -25,7 +26,10 @@ const std::vector<std::string> kFixtures{
     "gptq_v2",    "modelopt_fp8",      "modelopt_mixed", "modelopt_nvfp4",
     "quark_fp8",  "quark_mx"};
 
+const std::vector<std::string> kMixtures{"moe_ct", "moe_gptq", "moe_mxfp4"};
+
 const std::string kAttention = "model.layers.0.self_attn";
+const std::string kBlock = "model.layers.0.mlp";
 
 fs::path folder_of(const std::string& name) { return "tests/fixtures/quantized/" + name; }
 
@@ -67,30 +71,64 @@ std::vector<float> product(const engine::StoredMatrix& matrix, std::vector<float
   return outputs;
 }
 
+void check_product(const engine::StoredMatrix& matrix, Oracle& oracle, const std::string& module) {
+  INFO(module);
+  const std::vector ours = product(matrix, oracle.values(module + ".inputs"));
+  const std::vector theirs = oracle.values(module + ".outputs");
+  REQUIRE(ours.size() == theirs.size());
+  double largest = 0;
+  for (std::size_t i = 0; i < ours.size(); ++i) {
+    largest = std::max<double>(largest, std::abs(ours[i] - theirs[i]));
+  }
+  // Outputs are near 1. One wrong code, even of 8 bits, would move one by about 0.002.
+  CHECK(largest < 1e-4);
+  CHECK(std::isfinite(std::reduce(ours.begin(), ours.end())));
+}
+
 TEST_CASE("each quantized module multiplies as its producer's does") {
   const std::string name = GENERATE(from_range(kFixtures));
+  INFO(name);
   Oracle oracle(name);
   const auto checkpoint = engine::open_safetensors(folder_of(name));
   const std::vector<std::string> modules = oracle.modules_with(".outputs");
   REQUIRE(modules.size() >= 8);
   for (const std::string& module : modules) {
-    INFO(name << ": " << module);
     const engine::StoredMatrix matrix = checkpoint->take_matrix(
         module, oracle.shape(module + ".outputs")[1], oracle.shape(module + ".inputs")[1]);
-    const std::vector ours = product(matrix, oracle.values(module + ".inputs"));
-    const std::vector theirs = oracle.values(module + ".outputs");
-    double largest = 0;
-    for (std::size_t i = 0; i < ours.size(); ++i) {
-      largest = std::max<double>(largest, std::abs(ours[i] - theirs[i]));
-    }
-    // Outputs are near 1. One wrong code, even of 8 bits, would move one by about 0.002.
-    CHECK(largest < 1e-4);
-    CHECK(std::isfinite(std::reduce(ours.begin(), ours.end())));
+    check_product(matrix, oracle, module);
   }
 }
 
+std::vector<engine::StoredExpert> experts_of(const std::string& name, int count = 3) {
+  const bool is_gpt_oss = name == "moe_mxfp4";
+  return take_experts(*engine::open_safetensors(folder_of(name)), kBlock,
+                      {count, 64, is_gpt_oss ? 96 : 32, /*bias=*/is_gpt_oss});
+}
+
+TEST_CASE("each quantized expert multiplies as its producer's does") {
+  const std::string name = GENERATE(from_range(kMixtures));
+  INFO(name);
+  Oracle oracle(name);
+  const std::vector experts = experts_of(name);
+  REQUIRE(experts.size() == 3);
+  for (std::size_t index = 0; index < experts.size(); ++index) {
+    const std::string module = kBlock + ".experts." + std::to_string(index);
+    check_product(experts[index].gate.matrix, oracle, module + ".gate_proj");
+    check_product(experts[index].up.matrix, oracle, module + ".up_proj");
+    check_product(experts[index].down.matrix, oracle, module + ".down_proj");
+  }
+}
+
+TEST_CASE("experts keep their own order of inputs and their own calibration") {
+  const std::vector ordered = experts_of("moe_gptq");
+  CHECK(ordered[0].up.matrix.input_order != ordered[1].up.matrix.input_order);
+  const std::vector calibrated = experts_of("moe_ct");
+  CHECK(calibrated[0].up.matrix.shape.quantization->activations !=
+        calibrated[1].up.matrix.shape.quantization->activations);
+}
+
 TEST_CASE("a quantized checkpoint's logits agree with transformers") {
-  const std::string name = GENERATE(from_range(kFixtures));
+  const std::string name = GENERATE(from_range(kFixtures), from_range(kMixtures));
   INFO(name);
   Oracle oracle(name);
   const std::vector logits = oracle.values("logits");
@@ -156,10 +194,14 @@ TEST_CASE("codes stay as they are stored, and projections stack") {
 }
 
 TEST_CASE("any range of a quantized matrix's rows can be read") {
-  const std::string name = GENERATE("awq", "ct_float", "gptq_act_order", "quark_mx");
-  const int rows = static_cast<int>(Oracle(name).shape("model.layers.0.mlp.up_proj.outputs")[1]);
-  const engine::StoredMatrix matrix = engine::open_safetensors(folder_of(name))
-                                          ->take_matrix("model.layers.0.mlp.up_proj", rows, 64);
+  const std::string name = GENERATE("awq", "ct_float", "gptq_act_order", "moe_mxfp4", "quark_mx");
+  const std::string module = kBlock + ".up_proj";
+  const engine::StoredMatrix matrix =
+      name == "moe_mxfp4"
+          ? experts_of(name)[2].up.matrix
+          : engine::open_safetensors(folder_of(name))
+                ->take_matrix(module, Oracle(name).shape(module + ".outputs")[1], 64);
+  const int rows = matrix.shape.rows;
   std::vector<std::byte> whole(matrix.shape.bytes());
   matrix.read(0, whole);
   for (const auto& [first, count] : {std::pair{3, 1}, {7, 2}, {37, 21}, {rows - 1, 1}}) {
@@ -346,6 +388,68 @@ TEST_CASE("every tensor of a quantized module is needed, and no other is allowed
   ModelCopy model(folder_of(name));
   model.duplicate("model.norm.weight", module + "bias");
   CHECK_THAT(model.error(), ContainsSubstring(module + "bias is no part of the model"));
+}
+
+TEST_CASE("a count of experts that disagrees with the tensors is refused") {
+  CHECK_THROWS_WITH(experts_of("moe_gptq", 2),
+                    ContainsSubstring("experts.2.gate_proj.qweight is in the last of 3 experts, "
+                                      "but config.json calls for 2"));
+  CHECK_THROWS_WITH(experts_of("moe_ct", 5), ContainsSubstring("last of 3 experts, but"));
+  CHECK_THROWS_WITH(experts_of("moe_mxfp4", 4),
+                    ContainsSubstring("has shape [3, 192, 2], but config.json calls for [4, 192,"));
+}
+
+TEST_CASE("every tensor of an expert is needed") {
+  const std::string name = GENERATE(from_range(kMixtures));
+  const std::string start = kBlock + (name == "moe_mxfp4" ? ".experts." : ".experts.2.gate_proj.");
+  const Safetensors tensors(folder_of(name));
+  int tried = 0;
+  for (const auto& [tensor, entry] : tensors.entries()) {
+    if (!tensor.starts_with(start)) continue;
+    ModelCopy model(folder_of(name));
+    model.edit_weights([&gone = tensor](json& header, std::string&) { header.erase(gone); });
+    CHECK_THAT(model.error(), ContainsSubstring(tensor + ", which config.json calls for"));
+    ++tried;
+  }
+  CHECK(tried >= 3);
+}
+
+TEST_CASE("mxfp4 names gpt-oss's method, and no other can stack experts") {
+  ModelCopy model(folder_of("moe_mxfp4"));
+  CHECK(model.answer({.quantization = "mxfp4"}) == model.answer());
+  model.patch(R"({"quantization_config": {"quant_method": "fp8"}})");
+  CHECK_THAT(model.error(), ContainsSubstring("experts.gate_up_proj_blocks stacks quantized "
+                                              "experts, which is not supported for fp8"));
+}
+
+TEST_CASE("experts may be stacked and unquantized in a quantized checkpoint") {
+  ModelCopy model(fixture(GENERATE("granitemoe", "gpt_oss", "qwen3_moe_mixed")));
+  const Answer plain = model.answer();
+  model.patch(R"({"quantization_config": {"quant_method": "compressed-tensors"}})");
+  CHECK(model.answer() == plain);
+}
+
+TEST_CASE("a transposed matrix is read when it is needed, and not kept") {
+  constexpr int kRows = 37;
+  constexpr int kCols = 5;
+  std::vector<std::uint32_t> stored(kRows * kCols);
+  std::iota(stored.begin(), stored.end(), 0);
+  int calls = 0;
+  const engine::ReadBytes read = engine::transposed(
+      [&](std::uint64_t offset, std::span<std::byte> out) {
+        ++calls;
+        std::memcpy(out.data(), &stored[offset / 4], out.size());
+      },
+      kRows, kCols, 4);
+  for (int pass = 0; pass < 2; ++pass) {
+    CHECK(calls == 3 * pass);  // slabs of 16 rows
+    for (int col = 0; col < kCols; ++col) {
+      std::array<std::uint32_t, kRows> line{};
+      read(col * sizeof line, std::as_writable_bytes(std::span(line)));
+      for (int row = 0; row < kRows; ++row) REQUIRE(line[row] == stored[row * kCols + col]);
+    }
+  }
+  CHECK(calls == 6);
 }
 
 TEST_CASE("GPTQ may have a bias of zeros where the model has none") {
