@@ -53,7 +53,8 @@ def test_wikitext(pair):
 
 
 @pytest.mark.parametrize(
-    "name", ["deepseek-coder", "gpt-2", "llama-bpe", "llama-spm", "qwen2", "refact", "starcoder"]
+    "name",
+    ["deepseek-coder", "gpt-2", "llama-bpe", "llama-spm", "mpt", "qwen2", "refact", "starcoder"],
 )
 def test_recorded_ids(name):
     path = converted_vocabulary(name)

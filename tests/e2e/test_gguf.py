@@ -31,6 +31,8 @@ def test_the_fixtures_have_every_type():
     found = {tensor.tensor_type.name for reader in readers for tensor in reader.tensors}
     plain, legacy = {"F32", "F16", "BF16"}, {"Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1"}
     assert found == plain | legacy | {"Q4_K", "Q5_K", "Q6_K", "MXFP4"}
+    stacks = [tensor for reader in readers for tensor in reader.tensors if len(tensor.shape) == 3]
+    assert {tensor.tensor_type.name for tensor in stacks} == found - {"F32"}
 
 
 @pytest.mark.parametrize("name", EXPECTED)
@@ -40,7 +42,7 @@ def test_logprobs_agree_with_transformers(name):
         assert logprob_errors(server, name).max() < 0.025
 
 
-@pytest.mark.parametrize("name", ["llama", "wide"])
+@pytest.mark.parametrize("name", ["llama", "wide", "gpt_oss"])
 def test_int8_inputs_stay_close(name):
     with Server(
         GGUFS / f"{name}.gguf", "--quantization", "gguf", "--load-format", "gguf"
@@ -54,11 +56,19 @@ def test_int8_inputs_stay_close(name):
         ("llama3", {}, {"rope_freqs.weight": None}),
         ("llama_yarn", {"llama.rope.scaling.type": "linear"}, {}),
         ("llama_yarn", {"llama.rope.scaling.yarn_attn_factor": 1.0}, {}),
+        ("gpt_oss", {"gpt-oss.rope.scaling.yarn_truncate": True}, {}),
+        ("olmoe", {"olmoe.attention.clamp_kqv": 1.5}, {}),
     ],
 )
-def test_rope_settings_matter(tmp_path, name, keys, tensors):
+def test_settings_matter(tmp_path, name, keys, tensors):
     with Server(edited(name, tmp_path / "a.gguf", keys, tensors)) as server:
         assert logprob_errors(server, name).max() > 0.2
+
+
+def test_gpt_oss_keeps_its_yarn_in_a_file_from_an_older_converter(tmp_path):
+    path = edited("gpt_oss", tmp_path / "a.gguf", {"gpt-oss.rope.scaling.yarn_truncate": None})
+    with Server(path, "--no-int8-activations") as server:
+        assert logprob_errors(server, "gpt_oss").max() < 0.025
 
 
 @pytest.mark.parametrize("name", ["llama", "mistral", "gpt2"])
@@ -86,6 +96,17 @@ def test_the_template_and_end_tokens_are_the_originals(server, tokenizer):
             "<|im_start|>": False,
         }.items():
             assert ends_reply(ours, tokenizer.token_to_id(piece)) == ends
+
+
+def test_the_end_of_a_harmony_message_is_not_the_end_of_the_reply(tmp_path, tokenizer):
+    pieces = GGUFReader(GGUFS / "llama.gguf").fields["tokenizer.ggml.tokens"].contents()
+    end, other = (tokenizer.token_to_id(piece) for piece in ("<|im_start|>", "<|endoftext|>"))
+    pieces[end] = "<|end|>"
+    for pieces[other], ends in [("<|call|>", True), ("<|return|>", False)]:
+        path = edited("llama", tmp_path / "a.gguf", {"tokenizer.ggml.tokens": pieces})
+        with Server(path) as server:
+            assert ends_reply(server, other)
+            assert ends_reply(server, end) == ends
 
 
 def test_a_replacement_template_gets_the_special_tokens(tmp_path, tokenizer):
@@ -139,14 +160,13 @@ def refusal(path, *flags):
 @pytest.mark.parametrize(
     ("key", "value", "cause"),
     [
-        ("general.architecture", "gemma3", '("gemma3") is not supported; these are: gpt2 llama'),
+        ("general.architecture", "gemma3", '("gemma3") is not supported; these are: gpt-oss'),
         ("general.type", "adapter", "must be model"),
         ("general.sampling.temp", -1.0, "temperature"),
         ("split.count", 3, "llama-gguf-split --merge"),
         ("prism.hadamard.version", 1, "is not supported"),
         ("llama.block_count", None, "is missing"),
         ("llama.embedding_length", "64", "must be a number"),
-        ("llama.expert_count", 8, "is not supported"),
         ("llama.attention.causal", False, "does not generate text"),
         ("llama.attention.value_length", 8, "it must be 16"),
         ("llama.attn_logit_softcapping", 30.0, "is not supported"),
@@ -168,11 +188,26 @@ def test_a_bad_key_is_named(tmp_path, key, value, cause):
     assert cause in line
 
 
+@pytest.mark.parametrize(
+    ("name", "key", "value", "cause"),
+    [
+        ("qwen3", "qwen3.expert_count", 8, "qwen3.expert_count (8) is not supported"),
+        ("mixtral", "llama.expert_used_count", 6, "llama.expert_used_count (6) must be"),
+        ("mixtral", "llama.expert_used_count", None, "llama.expert_used_count is missing"),
+        ("mixtral", "llama.expert_count", 4, "but the file's keys call for [4, 32"),
+        ("qwen3_moe", "qwen3moe.expert_gating_func", 2, "expert_gating_func (2) is not supported"),
+        ("granitemoe", "granitemoe.expert_shared_feed_forward_length", 32, "is not supported"),
+    ],
+)
+def test_a_bad_setting_of_experts_is_named(tmp_path, name, key, value, cause):
+    assert cause in refusal(edited(name, tmp_path / "a.gguf", {key: value}))
+
+
 def with_bytes(start, *values):
     """In the last row, so that the whole tensor has to be looked at."""
 
     def edit(rows):
-        rows[-1, start : start + len(values)] = values
+        rows.reshape(-1, rows.shape[-1])[-1, start : start + len(values)] = values
         return rows
 
     return edit
@@ -198,6 +233,11 @@ NOT_FINITE = "has a scale that is not finite"
         ("wide", "blk.0.ffn_up.weight", with_bytes(2, *F16_NAN), NOT_FINITE),
         ("wide", "token_embd.weight", with_bytes(208, *F16_INFINITY), NOT_FINITE),
         ("wide", "blk.0.attn_output.weight", with_bytes(17, 0xFF), NOT_FINITE),
+        ("mixtral", "blk.1.ffn_gate_exps.weight", None, "is missing"),
+        ("mixtral", "blk.1.ffn_down_exps.weight", None, "is missing"),
+        ("mixtral", "blk.0.ffn_up_exps.weight", lambda stack: stack[1:], "has shape [4, 32, 32]"),
+        ("gpt_oss", "blk.0.ffn_up_exps.bias", None, "is missing"),
+        ("gpt_oss", "blk.1.ffn_down_exps.weight", with_bytes(0, 0xFF), NOT_FINITE),
     ],
 )
 def test_a_bad_tensor_is_named(tmp_path, name, tensor, value, cause):

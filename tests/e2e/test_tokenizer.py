@@ -22,6 +22,11 @@ TEKKEN_WORDS = (
     rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*|\p{{N}}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+O200K_WORDS = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+    rf"|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 BYTE_ALPHABET = {byte: chr(byte) for byte in VISIBLE} | {
     byte: chr(0x100 + i) for i, byte in enumerate(sorted(set(range(256)) - set(VISIBLE)))
@@ -147,6 +152,9 @@ STYLES = {
         }
         for scheme in ("always", "first", "never")
     },
+    "olmo": GPT2 | {"normalizer": step("NFC")},
+    "gpt-oss": GPT2
+    | {"pre_tokenizer": then_bytes(split(O200K_WORDS)), "model": {"ignore_merges": True}},
     "mistral-nemo": FAMILIES["llama3"] | {"pre_tokenizer": then_bytes(split(TEKKEN_WORDS))},
     "bare": {"post_processor": template("<s>", "A", "</s>")},
     "prefix-space": GPT2 | {"pre_tokenizer": byte_level(prefix=True)},
@@ -214,6 +222,8 @@ def test_same_ids_and_text(style, tmp_path):
         "llama-bpe": "llama3",
         "qwen2": "qwen",
         "tekken": "mistral-nemo",
+        "olmo": "olmo",
+        "gpt-4o": "gpt-oss",
     }.items(),
 )
 def test_gguf_needs_only_the_name_of_a_style(name, style, tmp_path):

@@ -80,7 +80,8 @@ bool is_accepted(const TempDir& folder, std::string_view bytes) {
 }
 
 TEST_CASE("a damaged file is read or refused, whatever its bytes") {
-  const std::filesystem::path path = kFixtures / GENERATE("llama3.gguf", "mistral.gguf");
+  const std::filesystem::path path =
+      kFixtures / GENERATE("llama3.gguf", "mistral.gguf", "wide_experts.gguf");
   const std::string whole = read_file(path);
   std::size_t header = whole.size();
   for (const Gguf file(path); const auto& [name, tensor] : file.tensors()) {

@@ -41,6 +41,12 @@ constexpr std::string_view kTekkenWords =
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
     R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
     R"(|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kGpt4oWords =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr std::string_view kDeepSeekScripts = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+";
 
 constexpr std::array kStyles{
@@ -48,8 +54,11 @@ constexpr std::array kStyles{
           {R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)", kDeepSeekScripts, kDigit}},
     Style{.name = "deepseek-r1-qwen", .splits = {kQwen2Words}, .nfc = true},
     Style{"gpt-2", {kGpt2Words}},
+    Style{.name = "gpt-4o", .splits = {kGpt4oWords}, .ignore_merges = true},
     Style{.name = "llama-bpe", .splits = {kLlama3Words}, .ignore_merges = true, .adds_bos = true},
     Style{.name = "llama3", .splits = {kLlama3Words}, .ignore_merges = true, .adds_bos = true},
+    Style{.name = "mpt", .splits = {kGpt2Words}, .nfc = true},
+    Style{.name = "olmo", .splits = {kGpt2Words}, .nfc = true},
     Style{"phi-2", {kGpt2Words}},
     Style{.name = "qwen2", .splits = {kQwen2Words}, .nfc = true},
     Style{"refact", {kDigit, kGpt2Words}},

@@ -15,9 +15,9 @@ constexpr std::string_view kPieces = "tokenizer.ggml.tokens";
 constexpr std::string_view kKinds = "tokenizer.ggml.token_type";
 
 // The converter keeps only one of a model's end tokens. Like llama.cpp, know the others by sight.
-constexpr auto kEndPieces =
-    std::to_array<std::string_view>({"</s>", "<end_of_turn>", "<|end_of_text|>", "<|endoftext|>",
-                                     "<|end|>", "<|eom_id|>", "<|eot_id|>", "<|im_end|>"});
+constexpr auto kEndPieces = std::to_array<std::string_view>(
+    {"</s>", "<end_of_turn>", "<|call|>", "<|end_of_text|>", "<|endoftext|>", "<|end|>",
+     "<|eom_id|>", "<|eot_id|>", "<|im_end|>", "<|return|>"});
 
 std::string key_of(std::string_view role) {
   return fmt::format("tokenizer.ggml.{}_token_id", role);
@@ -59,10 +59,12 @@ std::vector<TokenId> GgufTokens::end_tokens() const {
   for (const std::string_view role : {"eos", "eot", "eom"}) {
     if (const std::optional<TokenId> id = find_role(role)) ids.push_back(*id);
   }
+  // gpt-oss ends a reply with <|return|>. Its <|end|> closes each message within one.
+  const bool has_return =
+      std::ranges::find(pieces_, std::string_view("<|return|>")) != pieces_.end();
   for (TokenId id = 0; id < size(); ++id) {
-    if (kind(id) == Kind::kControl && std::ranges::count(kEndPieces, piece(id)) > 0) {
-      ids.push_back(id);
-    }
+    if (kind(id) != Kind::kControl || (has_return && piece(id) == "<|end|>")) continue;
+    if (std::ranges::count(kEndPieces, piece(id)) > 0) ids.push_back(id);
   }
   return ids;
 }

@@ -25,6 +25,10 @@ struct TensorType {
   // or a format, and the translation of a row into it. Nothing is rounded on the way.
   kernels::Quantization format;
   void (*unpack)(std::span<const std::byte> blocks, const kernels::QuantizedRow& out) = nullptr;
+
+  std::uint64_t bytes_of(std::uint64_t weights) const {
+    return weights / block_weights * block_bytes;
+  }
 };
 
 // Throws an Error that begins with `origin` if the type is not supported.

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -15,7 +16,7 @@ using nlohmann::json;
 
 constexpr int kLargestSize = 1 << 24;
 
-// These do not change what llama.cpp computes for the architectures below.
+// Where they are not read below, these do not change what llama.cpp computes.
 constexpr auto kIdleKeys = std::to_array<std::string_view>(
     {"attention.sliding_window", "expert_used_count", "pooling_type", "rope.scaling.finetuned",
      "rope.scaling.original_context_length", "tensor_data_layout", "use_parallel_residual"});
@@ -110,8 +111,8 @@ json read_rope(Settings& settings, int head_size) {
   return rope;
 }
 
-json read_llama(Settings& settings) {
-  settings.require("expert_count", 0);
+// What all but GPT-2 have in common.
+json read_decoder(Settings& settings) {
   const int hidden = settings.size("embedding_length");
   const int heads = settings.size("attention.head_count");
   const int head_size = settings.size("attention.key_length", hidden / heads);
@@ -129,6 +130,91 @@ json read_llama(Settings& settings) {
           {"rope_parameters", read_rope(settings, head_size)}};
 }
 
+json read_dense(Settings& settings) {
+  settings.require("expert_count", 0);
+  return read_decoder(settings);
+}
+
+json read_mixture(Settings& settings, const char* count_key) {
+  json config = read_decoder(settings);
+  const int experts = settings.size("expert_count");
+  config[count_key] = experts;
+  config["num_experts_per_tok"] =
+      settings.file().integer(settings.key("expert_used_count"), 1, experts);
+  return config;
+}
+
+// Mistral and Mixtral are converted to llamas, and lose their sliding windows.
+json read_llama(Settings& settings) {
+  if (settings.number("expert_count", 0) == 0) return read_decoder(settings);
+  json config = read_mixture(settings, "num_local_experts");
+  config["model_type"] = "mixtral";
+  return config;
+}
+
+// The converter drops norm_topk_prob, here and in OLMoE. Like llama.cpp, take it to be that of the
+// architecture's published models.
+json read_qwen_moe(Settings& settings, const char* model_type, bool normalize) {
+  json config = read_mixture(settings, "num_experts");
+  config["model_type"] = model_type;
+  config["norm_topk_prob"] = normalize;
+  config["moe_intermediate_size"] =
+      settings.size("expert_feed_forward_length",
+                    settings.size("feed_forward_length") / settings.size("expert_used_count"));
+  return config;
+}
+
+json read_qwen2_moe(Settings& settings) {
+  json config = read_qwen_moe(settings, "qwen2_moe", /*normalize=*/false);
+  config["qkv_bias"] = settings.has_tensor("blk.0.attn_q.bias");
+  config["shared_expert_intermediate_size"] =
+      settings.size("expert_shared_feed_forward_length", settings.size("feed_forward_length"));
+  return config;
+}
+
+json read_qwen3_moe(Settings& settings) {
+  return read_qwen_moe(settings, "qwen3_moe", /*normalize=*/true);
+}
+
+json read_olmoe(Settings& settings) {
+  json config = read_mixture(settings, "num_experts");
+  config["norm_topk_prob"] = false;
+  if (const double clip = settings.number("attention.clamp_kqv", 0); clip != 0) {
+    config["clip_qkv"] = clip;
+  }
+  return config;
+}
+
+json read_granite_moe(Settings& settings) {
+  json config = read_mixture(settings, "num_local_experts");
+  // As in llama.cpp, a scale of 0 is the usual one.
+  const auto scale = [&](std::string_view name, double usual) {
+    const double stated = settings.number(name, 0);
+    return stated == 0 ? usual : stated;
+  };
+  config["attention_multiplier"] =
+      scale("attention.scale", 1 / std::sqrt(config["head_dim"].get<double>()));
+  config["embedding_multiplier"] = scale("embedding_scale", 1);
+  config["residual_multiplier"] = scale("residual_scale", 1);
+  config["logits_scaling"] = scale("logit_scale", 1);
+  return config;
+}
+
+// Which layers slide is not stored: it is the even ones, as by default in config.json.
+json read_gpt_oss(Settings& settings) {
+  json config = read_mixture(settings, "num_local_experts");
+  config["model_type"] = "gpt_oss";
+  config["intermediate_size"] = settings.size("expert_feed_forward_length");
+  config["sliding_window"] = settings.size("attention.sliding_window");
+  json& rope = config["rope_parameters"];
+  if (!rope.contains("rope_type")) rope["rope_type"] = "default";  // config.json's would be YaRN
+  // Older converters left this out, though the models were published with it.
+  if (rope.contains("truncate") && !settings.has("rope.scaling.yarn_truncate")) {
+    rope["truncate"] = false;
+  }
+  return config;
+}
+
 json read_gpt2(Settings& settings) {
   settings.require("attention.head_count_kv", settings.size("attention.head_count"));
   return {{"n_embd", settings.size("embedding_length")},
@@ -140,14 +226,21 @@ json read_gpt2(Settings& settings) {
 }
 
 struct Architecture {
-  std::string_view name;  // also the model_type
+  std::string_view name;  // also the model_type, unless `read` gives another
   json (*read)(Settings&);
 };
 
-// Mistral is converted to a llama, and loses its sliding window.
-constexpr std::array kArchitectures{
-    Architecture{"gpt2", read_gpt2}, Architecture{"llama", read_llama},
-    Architecture{"qwen2", read_llama}, Architecture{"qwen3", read_llama}};
+constexpr auto kArchitectures = std::to_array<Architecture>({
+    {"gpt-oss", read_gpt_oss},
+    {"gpt2", read_gpt2},
+    {"granitemoe", read_granite_moe},
+    {"llama", read_llama},
+    {"olmoe", read_olmoe},
+    {"qwen2", read_dense},
+    {"qwen2moe", read_qwen2_moe},
+    {"qwen3", read_dense},
+    {"qwen3moe", read_qwen3_moe},
+});
 
 const Architecture& find_architecture(const Gguf& file) {
   constexpr std::string_view kKey = "general.architecture";
@@ -195,7 +288,7 @@ Config read_config(const Gguf& file) {
   const Architecture& architecture = find_architecture(file);
   Settings settings(file, architecture.name);
   json config = architecture.read(settings);
-  config["model_type"] = architecture.name;
+  config.emplace("model_type", architecture.name);
   config["vocab_size"] = read_vocab_size(settings);
   config["tie_word_embeddings"] = !settings.has_tensor("output.weight");
   config["dtype"] = narrow_type(file);

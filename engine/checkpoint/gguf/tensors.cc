@@ -14,7 +14,6 @@ namespace {
 
 using kernels::DType;
 using kernels::QuantizedRow;
-using ReadBytes = decltype(Tensor::read);
 
 struct Entry {
   std::string origin;
@@ -26,6 +25,11 @@ struct Entry {
 
   // Of one output: a row of a matrix, or an element of a bias.
   std::uint64_t row_bytes() const { return bytes / shape.front(); }
+  // llama-quantize drops leading extents of 1.
+  bool has_shape(Shape wanted) const {
+    while (wanted.size() > shape.size() && wanted.front() == 1) wanted.erase(wanted.begin());
+    return wanted == shape;
+  }
 };
 
 Entry locate(const File& file, const std::string& name, const Gguf::Tensor& tensor) {
@@ -37,7 +41,7 @@ Entry locate(const File& file, const std::string& name, const Gguf::Tensor& tens
   }
   // Held just above the file's size, so that it cannot overflow.
   const std::uint64_t too_many = file.size() + 1;
-  std::uint64_t bytes = tensor.shape.back() / type.block_weights * type.block_bytes;
+  std::uint64_t bytes = type.bytes_of(tensor.shape.back());
   for (const std::uint64_t extent : std::span(tensor.shape).first(tensor.shape.size() - 1)) {
     bytes = bytes > too_many / extent ? too_many : bytes * extent;
   }
@@ -48,8 +52,8 @@ Entry locate(const File& file, const std::string& name, const Gguf::Tensor& tens
   return {std::move(origin), &type, tensor.shape, tensor.begin, bytes};
 }
 
-// transformers rotates a head's rows i and i + size / 2 together. llama.cpp's Llama rotates
-// neighbours, so its converter moves them to 2i and 2i + 1.
+// transformers rotates a head's rows i and i + size / 2 together. llama.cpp's Llama and Granite
+// rotate neighbours, so its converter moves them to 2i and 2i + 1.
 ReadBytes with_halves_apart(ReadBytes read, std::uint64_t row_bytes, std::uint64_t head_size) {
   return [=, read = std::move(read)](std::uint64_t offset, std::span<std::byte> out) {
     const std::uint64_t half = head_size / 2;
@@ -76,8 +80,11 @@ class GgufCheckpoint final : public Checkpoint {
  public:
   GgufCheckpoint(const Gguf& file, const Config& config)
       : file_(file.file()),
+        architecture_(file.text("general.architecture")),
         narrow_(config.text("dtype") == "bfloat16" ? DType::kBF16 : DType::kF16),
-        interleaved_head_size_(config.text("model_type") == "llama" ? config.size("head_dim") : 0) {
+        interleaved_head_size_(architecture_ == "llama" || architecture_ == "granitemoe"
+                                   ? config.size("head_dim")
+                                   : 0) {
     for (const auto& [name, tensor] : file.tensors()) {
       Entry entry = locate(*file_, name, tensor);
       entry.taken = name == kRopeDivisors && config.has("rope_parameters");
@@ -89,7 +96,7 @@ class GgufCheckpoint final : public Checkpoint {
   std::string method() const override { return "gguf"; }
 
   bool contains(const std::string& name) const override {
-    return entries_.contains(stored_name(name));
+    return entries_.contains(stored_name(name, architecture_));
   }
 
   Tensor take(const std::string& name, const Shape& shape) override {
@@ -103,24 +110,21 @@ class GgufCheckpoint final : public Checkpoint {
   StoredMatrix take_matrix(const std::string& module, int rows, int cols) override {
     const std::string name = module + ".weight";
     const Entry& entry = take_entry(name, {rows, cols});
-    const TensorType* type = entry.type;
-    if (type->plain) return Checkpoint::take_matrix(module, rows, cols);
+    if (entry.type->plain) return Checkpoint::take_matrix(module, rows, cols);
+    return quantized_matrix(entry, reader(name, entry), rows, cols);
+  }
 
-    const kernels::WeightShape shape{
-        .type = narrow_, .rows = rows, .cols = cols, .quantization = type->format};
-    auto read_rows = [type, cols, origin = entry.origin, read = reader(name, entry),
-                      in_bytes = entry.row_bytes(),
-                      out_bytes = shape.row_bytes()](int first_row, std::span<std::byte> out) {
-      const std::size_t count = out.size() / out_bytes;
-      std::vector<std::byte> blocks(count * in_bytes);
-      read(first_row * in_bytes, blocks);
-      for (std::size_t i = 0; i < count; ++i) {
-        const QuantizedRow row(type->format, cols, &out[i * out_bytes]);
-        type->unpack(std::span(blocks).subspan(i * in_bytes, in_bytes), row);
-        if (!has_finite_scales(row)) throw Error("{} has a scale that is not finite", origin);
-      }
-    };
-    return {entry.origin, shape, std::move(read_rows)};
+  std::vector<StoredMatrix> take_stack(const MatrixStack& stack) override {
+    const Entry& entry = take_entry(stack.name, {stack.count, stack.stored_rows(), stack.cols});
+    if (entry.type->plain) return Checkpoint::take_stack(stack);
+    const ReadBytes whole = reader(stack.name, entry);
+    std::vector<StoredMatrix> matrices;
+    matrices.reserve(stack.count);
+    for (int index = 0; index < stack.count; ++index) {
+      ReadBytes read = stack.rows_of(index, whole, entry.type->bytes_of(stack.cols));
+      matrices.push_back(quantized_matrix(entry, std::move(read), stack.rows, stack.cols));
+    }
+    return matrices;
   }
 
   // The converter has transposed them.
@@ -136,14 +140,34 @@ class GgufCheckpoint final : public Checkpoint {
   }
 
  private:
+  StoredMatrix quantized_matrix(const Entry& entry, ReadBytes read, int rows, int cols) const {
+    const TensorType* type = entry.type;
+    const kernels::WeightShape shape{
+        .type = narrow_, .rows = rows, .cols = cols, .quantization = type->format};
+    auto read_rows = [type, cols, origin = entry.origin, read = std::move(read),
+                      in_bytes = type->bytes_of(cols),
+                      out_bytes = shape.row_bytes()](int first_row, std::span<std::byte> out) {
+      const std::size_t count = out.size() / out_bytes;
+      std::vector<std::byte> blocks(count * in_bytes);
+      read(first_row * in_bytes, blocks);
+      for (std::size_t i = 0; i < count; ++i) {
+        const QuantizedRow row(type->format, cols, &out[i * out_bytes]);
+        type->unpack(std::span(blocks).subspan(i * in_bytes, in_bytes), row);
+        if (!has_finite_scales(row)) throw Error("{} has a scale that is not finite", origin);
+      }
+    };
+    return {entry.origin, shape, std::move(read_rows)};
+  }
+
   const Entry& take_entry(const std::string& name, const Shape& shape) {
-    const auto found = entries_.find(stored_name(name));
+    const std::string stored = stored_name(name, architecture_);
+    const auto found = entries_.find(stored);
     if (found == entries_.end()) {
       throw Error("{}: tensor {}, which the file's keys call for, is missing",
-                  file_->path().string(), stored_name(name));
+                  file_->path().string(), stored);
     }
     Entry& entry = found->second;
-    if (entry.shape != shape) {
+    if (!entry.has_shape(shape)) {
       throw Error("{} has shape {}, but the file's keys call for {}", entry.origin, entry.shape,
                   shape);
     }
@@ -176,6 +200,7 @@ class GgufCheckpoint final : public Checkpoint {
   }
 
   std::shared_ptr<const File> file_;
+  std::string architecture_;
   DType narrow_;
   int interleaved_head_size_;  // 0 if queries and keys are in transformers' order
   std::map<std::string, Entry> entries_;
