@@ -11,8 +11,9 @@ namespace {
 using engine::EngineOptions;
 using scheduler::Request;
 
-const std::vector<std::string> kFixtures{"gpt2",    "llama", "llama3", "llama_yarn",
-                                         "mistral", "qwen2", "qwen3"};
+const std::vector<std::string> kFixtures{
+    "gpt2",    "gpt_oss", "granitemoe", "llama",     "llama3", "llama_yarn", "mistral",
+    "mixtral", "olmoe",   "qwen2",      "qwen2_moe", "qwen3",  "qwen3_moe",  "qwen3_moe_mixed"};
 
 // The oracle keeps its keys and values in f32, and we round them to f16, which moves even the
 // reference by 0.015. Every setting that a fixture covers moves its logits by more than 0.2.
@@ -96,7 +97,8 @@ TEST_CASE("a request gets the same bits however it is scheduled") {
     const auto executor = engine::load(options);
     const Run preempted = run(*executor, requests, {.plans_in_flight = 3, .scarce_blocks = true});
     // A sliding window gives blocks back as it goes, so those sequences all fit.
-    if (name != "mistral" && name != "qwen2") CHECK(preempted.stats.preemptions > 0);
+    const auto& groups = executor->capacity().cache_groups;
+    if (groups == std::vector<scheduler::CacheGroup>(1)) CHECK(preempted.stats.preemptions > 0);
     CHECK(preempted.answers == alone);
   }
 }

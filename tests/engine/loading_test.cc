@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include <nlohmann/json.hpp>
 
 #include "base/file.h"
@@ -33,6 +35,113 @@ TEST_CASE("a bad config names the file and the key") {
   ModelCopy model(fixture("llama"));
   model.patch(changes);
   CHECK_THAT(model.error(), ContainsSubstring(message));
+}
+
+TEST_CASE("a mixture that disagrees with its config, or is too large, is refused") {
+  const auto [name, changes, message] = GENERATE(table<const char*, const char*, const char*>({
+      {"mixtral", R"({"num_local_experts": null})", "config.json: num_local_experts is missing"},
+      {"mixtral", R"({"num_local_experts": 4})",
+       "gate.weight has shape [5, 32], but config.json calls for [4, 32]"},
+      {"mixtral", R"({"num_local_experts": 1025})", "may have up to 1024 experts"},
+      {"mixtral", R"({"num_experts": 6})", "num_local_experts (5) disagrees with num_experts (6)"},
+      {"mixtral", R"({"num_experts_per_tok": 0})", "num_experts_per_tok (0) must be a whole"},
+      {"mixtral", R"({"num_experts_per_tok": 6})", "(6) must be from 1 to the 5 experts"},
+      {"mixtral", R"({"num_local_experts": 64, "num_experts_per_tok": 33})",
+       "(33) must be from 1 to 32, the most that is supported"},
+      {"mixtral", R"({"num_experts_per_tok": [2]})", "or have one entry per layer"},
+      {"mixtral", R"({"num_experts_per_tok": [2, 0]})", "is 0 for layer 1, but must be from 1"},
+      {"mixtral", R"({"num_experts_per_tok": [2, "2"]})", "must be a list of whole numbers"},
+      {"mixtral", R"({"intermediate_size": 16})", "experts.0.w1.weight has shape [32, 32]"},
+      {"granitemoe", R"({"intermediate_size": 16})", "input_linear.weight has shape [6, 64, 32]"},
+      {"granitemoe", R"({"logits_scaling": 0})", "logits_scaling (0) must be a number above 0"},
+      {"qwen2_moe", R"({"shared_expert_intermediate_size": 8})", "shared_expert.gate_proj.weight"},
+      {"qwen3_moe", R"({"mlp_only_layers": [1]})", "layers.1.mlp.gate_proj.weight, which config"},
+      {"qwen3_moe", R"({"mlp_only_layers": 1})", "mlp_only_layers (1) must be a list"},
+      {"qwen3_moe", R"({"decoder_sparse_step": 0})", "decoder_sparse_step (0) must be a whole"},
+      {"qwen3_moe_mixed", R"({"mlp_only_layers": [], "num_experts_per_tok": 2})",
+       "layers.3.mlp.gate.weight, which config.json calls for, is missing"},
+      {"olmoe", R"({"clip_qkv": -1})", "clip_qkv (-1) must be a number above 0"},
+      {"gpt_oss", R"({"swiglu_limit": 10})", "swiglu_limit (10) is not supported; it must be 7"},
+      {"gpt_oss", R"({"rope_scaling": null})", "rope_parameters is missing"},
+  }));
+  INFO(name << changes);
+  ModelCopy model(fixture(name));
+  model.patch(changes);
+  CHECK_THAT(model.error(), ContainsSubstring(message));
+}
+
+TEST_CASE("an expert's tensor may be neither missing nor left over") {
+  ModelCopy model(fixture("mixtral"));
+  const std::string experts = "model.layers.1.block_sparse_moe.experts.";
+  SECTION("missing") {
+    model.rename(experts + "2.w3", experts + "2.w4");
+    CHECK_THAT(model.error(), ContainsSubstring("2.w3.weight, which config.json calls for"));
+  }
+  SECTION("left over") {
+    model.duplicate(experts + "4.w1.weight", experts + "5.w1.weight");
+    CHECK_THAT(model.error(), ContainsSubstring(experts + "5.w1.weight"));
+  }
+}
+
+TEST_CASE("a mixture's settings mean the same in another spelling, or left to their defaults") {
+  const auto [name, changes] = GENERATE(table<const char*, const char*>({
+      {"mixtral", R"({"rope_parameters": null, "rms_norm_eps": null, "sliding_window": null})"},
+      {"mixtral", R"({"num_experts_per_tok": [2, 2]})"},
+      {"qwen2_moe", R"({"layer_types": null, "qkv_bias": null, "norm_topk_prob": null})"},
+      {"qwen3_moe", R"({"num_local_experts": null, "num_experts": 7, "mlp_only_layers": null})"},
+      {"olmoe", R"({"rms_norm_eps": null})"},
+      {"gpt_oss", R"({"layer_types": null, "attention_bias": null, "rms_norm_eps": null})"},
+  }));
+  INFO(name << changes);
+  ModelCopy model(fixture(name));
+  const Answer before = model.answer();
+  model.patch(changes);
+  CHECK(model.answer() == before);
+}
+
+// Replaces Mixtral's tensors for each expert with those that transformers v5 holds them in.
+void fuse_experts(json& header, std::string& data, const std::string& experts) {
+  const auto fuse = [&](const char* fused, std::initializer_list<const char*> parts) {
+    constexpr int kExperts = 5;
+    const std::size_t begin = data.size();
+    json tensor;
+    for (int expert = 0; expert < kExperts; ++expert) {
+      for (const char* part : parts) {
+        const std::string name = fmt::format("{}{}.{}.weight", experts, expert, part);
+        tensor = header[name];
+        const std::array<std::size_t, 2> offsets = tensor["data_offsets"];
+        data += data.substr(offsets[0], offsets[1] - offsets[0]);
+        header.erase(name);
+      }
+    }
+    const std::array<std::size_t, 2> shape = tensor["shape"];
+    tensor["shape"] = {kExperts, parts.size() * shape[0], shape[1]};
+    tensor["data_offsets"] = {begin, data.size()};
+    header[experts + fused] = tensor;
+  };
+  fuse("gate_up_proj", {"w1", "w3"});
+  fuse("down_proj", {"w2"});
+}
+
+TEST_CASE("experts and routers are found under transformers v5's names too") {
+  SECTION("Mixtral") {
+    ModelCopy model(fixture("mixtral"));
+    const Answer published = model.answer();
+    model.rename("block_sparse_moe", "mlp");
+    model.edit_weights([](json& header, std::string& data) {
+      fuse_experts(header, data, "model.layers.0.mlp.experts.");
+      fuse_experts(header, data, "model.layers.1.mlp.experts.");
+    });
+    CHECK(model.answer() == published);
+  }
+  SECTION("Granite") {
+    ModelCopy model(fixture("granitemoe"));
+    const Answer published = model.answer();
+    model.rename("router.layer", "router");
+    model.rename("input_linear.weight", "experts.gate_up_proj");
+    model.rename("output_linear.weight", "experts.down_proj");
+    CHECK(model.answer() == published);
+  }
 }
 
 TEST_CASE("broken files are named, with the cause") {
@@ -138,7 +247,7 @@ TEST_CASE("weights that hold a NaN fail the request, not the process") {
 }
 
 TEST_CASE("dummy weights need only a config, and are the same on every run") {
-  const std::string name = GENERATE("llama3", "qwen3", "gpt2");
+  const std::string name = GENERATE("llama3", "qwen3", "gpt2", "qwen2_moe", "gpt_oss");
   ModelCopy model(fixture(name));
   model.write("model.safetensors", "");
   const Answer first = model.answer({.dummy_weights = true});
@@ -148,6 +257,14 @@ TEST_CASE("dummy weights need only a config, and are the same on every run") {
   model.patch(R"({"hidden_size": 16000000, "num_attention_heads": 4096, "num_key_value_heads": 1,
                   "head_dim": 128, "n_embd": 524288, "n_head": 4096, "vocab_size": 16000000})");
   CHECK_THAT(model.error({.dummy_weights = true}), ContainsSubstring("does not fit"));
+}
+
+TEST_CASE("experts that do not fit are refused before they are loaded") {
+  ModelCopy model(fixture("mixtral"));
+  model.patch(R"({"num_local_experts": 1024, "intermediate_size": 16000000})");
+  CHECK_THAT(
+      model.error({.dummy_weights = true}),
+      ContainsSubstring("layers.0.block_sparse_moe.experts.") && ContainsSubstring("does not fit"));
 }
 
 TEST_CASE("dummy weights take their format from the flag, and never ignore a config's") {

@@ -51,6 +51,20 @@ class ModelCopy {
     });
   }
 
+  // Replaces a part of every tensor's name that has it.
+  void rename(const std::string& from, const std::string& to) {
+    edit_weights([&](nlohmann::json& header, std::string& /*data*/) {
+      nlohmann::json renamed;
+      for (const auto& item : header.items()) {
+        std::string name = item.key();
+        const std::size_t at = name.find(from);
+        if (at != std::string::npos) name.replace(at, from.size(), to);
+        renamed[name] = item.value();
+      }
+      header = renamed;
+    });
+  }
+
   std::unique_ptr<scheduler::Executor> load(engine::EngineOptions options = {}) const {
     options.model_dir = dir_.path();
     options.threads = 1;

@@ -1,4 +1,4 @@
-// Rounding at load, with --quantization.
+// Rounding at load, with --quantization and --expert-quantization.
 #include "engine/quantize/schemes.h"
 
 #include <cmath>
@@ -136,9 +136,13 @@ std::vector<double> logprobs(scheduler::Executor& executor, const std::string& m
   return values;
 }
 
-std::vector<double> logprobs(const std::string& model, const std::string& scheme) {
-  return logprobs(
-      *engine::load({.model_dir = fixture(model), .threads = 1, .quantization = scheme}), model);
+std::vector<double> logprobs(const std::string& model, const std::string& scheme,
+                             const std::string& expert_scheme = "") {
+  return logprobs(*engine::load({.model_dir = fixture(model),
+                                 .threads = 1,
+                                 .quantization = scheme,
+                                 .expert_quantization = expert_scheme}),
+                  model);
 }
 
 double distance(const std::vector<double>& a, const std::vector<double>& b) {
@@ -166,6 +170,38 @@ TEST_CASE("reordering and rotating both sides of a product leaves the model as i
   CHECK(distance(logprobs(model, "w8a16:outliers=9,rotation=32"), exact) < 1.5 * plain);
 }
 
+TEST_CASE("each further bit of the experts lowers the error") {
+  const std::vector<double> exact = logprobs("qwen3_moe", "");
+  double before = distance(logprobs("qwen3_moe", "", "w2a16"), exact);
+  for (const char* scheme : {"w3a16", "w4a16", "w6a16", "w8a16"}) {
+    const double error = distance(logprobs("qwen3_moe", "", scheme), exact);
+    CAPTURE(scheme, before, error);
+    CHECK((error > 0 && error < 0.75 * before));
+    before = error;
+  }
+}
+
+TEST_CASE("experts with reordered and rotated inputs leave the model as it was") {
+  const std::string model = GENERATE("qwen2_moe", "gpt_oss");
+  const std::vector<double> exact = logprobs(model, "");
+  CHECK(distance(logprobs(model, "", "w8a16:outliers=5,rotation=16"), exact) <
+        1.5 * distance(logprobs(model, "", "w8a16"), exact));
+}
+
+TEST_CASE("experts in every format compute on the CPU what they do on the reference") {
+  const std::string name = GENERATE(from_range(names()));
+  INFO(name);
+  const EngineOptions options{.model_dir = fixture("gpt_oss"),
+                              .threads = 1,
+                              .int8_activations = false,
+                              .expert_quantization = name};
+  const auto reference =
+      logprobs(*engine::load(options, kernels::reference::make_device()), "gpt_oss");
+  // Where inputs are rounded, the two may now and then pick neighbouring codes.
+  CHECK(distance(logprobs(*engine::load(options), "gpt_oss"), reference) <
+        0.25 * distance(logprobs("gpt_oss", ""), reference));
+}
+
 TEST_CASE("without int8 activations the CPU computes what the reference does") {
   EngineOptions options{.model_dir = fixture("qwen2"), .threads = 1, .quantization = "nvfp4a16"};
   const auto reference =
@@ -179,7 +215,8 @@ TEST_CASE("without int8 activations the CPU computes what the reference does") {
 
 TEST_CASE("in every format a request gets the same bits however it is scheduled") {
   const std::string name = GENERATE(from_range(names()), "w4a4:group=32,outliers=8,zero-points");
-  INFO(name);
+  const std::string model = GENERATE("qwen3", "qwen3_moe");
+  CAPTURE(name, model);
   std::vector<scheduler::Request> requests;
   for (const int length : {40, 35, 3}) {
     scheduler::Request& request = requests.emplace_back(
@@ -187,7 +224,7 @@ TEST_CASE("in every format a request gets the same bits however it is scheduled"
     for (int i = 0; i < length; ++i) request.prompt.push_back((i < 32 ? 7 * i : length * i) % 300);
   }
   EngineOptions options{
-      .model_dir = fixture("qwen3"), .threads = 1, .max_model_len = 64, .quantization = name};
+      .model_dir = fixture(model), .threads = 1, .max_model_len = 64, .quantization = name};
   const auto executor = engine::load(options);
   std::vector<Answer> alone;
   for (const scheduler::Request& request : requests) {

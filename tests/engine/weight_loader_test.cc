@@ -48,10 +48,14 @@ class ChangedModel final : public engine::Checkpoint {
     return matrix;
   }
 
-  engine::Decoder load(kernels::Device& device, const std::optional<engine::Scheme>& scheme = {}) {
-    engine::WeightLoader loader(*this, device, scheme);
-    return engine::find_family(config_).load(config_, loader);
+  engine::Decoder load(kernels::Device& device, const engine::Formats& formats = {}) {
+    engine::WeightLoader loader(*this, device, formats);
+    engine::Decoder model = engine::find_family(config_).load(config_, loader);
+    report_ = loader.report();
+    return model;
   }
+
+  const engine::WeightReport& report() const { return report_; }
 
  private:
   std::filesystem::path folder_;
@@ -59,6 +63,7 @@ class ChangedModel final : public engine::Checkpoint {
   Change change_;
   engine::Config config_ = engine::Config::read(folder_ / "config.json");
   std::unique_ptr<Checkpoint> stored_ = engine::open_safetensors(folder_);
+  engine::WeightReport report_;
 };
 
 void widen_to_f32(StoredMatrix& matrix) {
@@ -119,6 +124,91 @@ TEST_CASE("stacking widens formats without changing a weight") {
   CHECK_FALSE(engine::stacked(top, engine::rounded(plain, factored, reversed(64))));
 }
 
+TEST_CASE("experts are widened to one format without changing a weight") {
+  const StoredMatrix plain = engine::open_safetensors(fixture("llama"))
+                                 ->take_matrix("model.layers.0.self_attn.k_proj", 32, 64);
+  Quantization factored = format("w4a8:group=32");
+  factored.row_factors = true;
+  factored.scale = kernels::ScaleType::kBF16;
+  std::vector<StoredMatrix> stored;
+  for (Quantization own :
+       {format("w4a8:group=32"), factored, format("w4a8:group=32,zero-points")}) {
+    own.activations->fixed_scale = static_cast<float>(1 + stored.size());
+    stored.push_back(engine::rounded(plain, own, {}));
+  }
+
+  std::vector<StoredMatrix> experts = stored;
+  engine::make_alike(experts);
+  for (std::size_t i = 0; i < experts.size(); ++i) {
+    CHECK(are_alike(experts[i].shape, experts[0].shape));
+    CHECK(experts[i].shape.quantization->activations == stored[i].shape.quantization->activations);
+    CHECK(weights_of(experts[i]) == weights_of(stored[i]));
+  }
+}
+
+TEST_CASE("experts that cannot be run together are refused by name") {
+  const auto device = kernels::cpu::make_device(1);
+  const auto load = [&](const char* part, const engine::Formats& formats = {}) {
+    ChangedModel(part, rounded_to("w4a16"), "mixtral").load(*device, formats);
+  };
+  CHECK_THROWS_WITH(load("experts.3.w2"),
+                    ContainsSubstring("experts.3.w2.weight is [int4, f16 scale per 128], but the "
+                                      "first expert of its layer is [bf16]"));
+  CHECK_THROWS_WITH(load("experts.3.w3"),
+                    ContainsSubstring("3.w3.weight must be multiplied together with its gate"));
+  CHECK_THROWS_WITH(load("experts", {.experts = engine::Scheme::parse("w2a16")}),
+                    ContainsSubstring("experts.0.w1.weight is quantized already") &&
+                        ContainsSubstring("--expert-quantization none") &&
+                        ContainsSubstring(" --quantization"));
+}
+
+TEST_CASE("the trunk and the experts take their own formats, and routers neither") {
+  const auto device = kernels::cpu::make_device(1);
+  const auto formats_of = [&](const Change& to_experts, const engine::Formats& formats) {
+    const engine::Decoder model =
+        ChangedModel("mlp.experts", to_experts, "qwen2_moe").load(*device, formats);
+    const engine::FeedForward& block = model.layers[0].feed_forward;
+    CHECK_FALSE(block.mixture->router.shape.quantization);
+    CHECK_FALSE(block.dense->gate->shape.quantization);
+    CHECK(block.mixture->up.share_inputs);
+    return std::pair{block.dense->up.shape.quantization, block.mixture->down.shape().quantization};
+  };
+  const Change unchanged = [](StoredMatrix&) {};
+  const engine::Scheme narrow = engine::Scheme::parse("w2a16");
+  const engine::Scheme wide = engine::Scheme::parse("w8a16");
+  using Pair = std::pair<std::optional<Quantization>, std::optional<Quantization>>;
+  CHECK(formats_of(unchanged, {wide, narrow}) == Pair{wide.layers, narrow.layers});
+  CHECK(formats_of(unchanged, {.experts = narrow}) == Pair{std::nullopt, narrow.layers});
+  CHECK(formats_of(rounded_to("mxfp4a16"), {.trunk = wide}) ==
+        Pair{wide.layers, format("mxfp4a16")});
+  CHECK(formats_of(unchanged, {.experts = engine::Scheme::parse("w4a4:outliers=4")}).second);
+}
+
+TEST_CASE("a router that is stored quantized keeps its inputs as they are") {
+  const auto device = kernels::cpu::make_device(1);
+  const engine::Scheme scheme = engine::Scheme::parse("w4a16");
+  const engine::Decoder model = ChangedModel("mlp.gate", rounded_to("w8a16"), "qwen3_moe")
+                                    .load(*device, {scheme, scheme, format("w8a8").activations});
+  const engine::Mixture& mixture = *model.layers[0].feed_forward.mixture;
+  CHECK(mixture.router.shape.quantization == format("w8a16"));
+  CHECK(mixture.up.shape().quantization == format("w4a8"));
+}
+
+TEST_CASE("the report counts every expert, once") {
+  const auto device = kernels::cpu::make_device(1);
+  ChangedModel model("", [](StoredMatrix&) {}, "qwen3_moe");
+  model.load(*device);
+  constexpr std::int64_t kExperts = 2 * 7 * 3 * 32 * 32;
+  constexpr std::int64_t kOthers = (2 * (64 + 32 + 32 + 64 + 7) + 404) * 32;
+  CHECK(model.report().packed_bytes() == 2 * (kExperts + kOthers));
+  CHECK(model.report().resident_bytes() >= model.report().packed_bytes());
+  CHECK(model.report().resident_bytes() < model.report().packed_bytes() + 2 * kExperts);
+
+  model.load(*device, {.experts = engine::Scheme::parse("w2a16")});
+  CHECK_THAT(model.report().kernel_lines().at(1),
+             ContainsSubstring("42 x expert_gate/expert_up/expert_down [int2"));
+}
+
 TEST_CASE("a matrix that cannot be run is refused by name") {
   const auto device = kernels::cpu::make_device(1);
   std::optional<engine::Scheme> scheme;
@@ -150,7 +240,7 @@ TEST_CASE("a matrix that cannot be run is refused by name") {
     change = rounded_to("w4a16", reversed(64));
     message = "is an embedding";
   }
-  CHECK_THROWS_WITH(ChangedModel(part, change).load(*device, scheme),
+  CHECK_THROWS_WITH(ChangedModel(part, change).load(*device, {.trunk = scheme}),
                     ContainsSubstring(part + ".weight") && ContainsSubstring(message));
 }
 
