@@ -4,7 +4,7 @@ if(NOT SLUICE_CUDA)
   return()
 endif()
 
-add_library(sluice_cuda STATIC device.cc)
+add_library(sluice_cuda STATIC device.cc weights.cc)
 
 # Builds a subfolder as sluice_cuda_FOLDER.
 function(sluice_cuda_part folder)
@@ -17,11 +17,12 @@ function(sluice_cuda_part folder)
 endfunction()
 
 sluice_cuda_part(runtime sluice_kernels sluice_cudart ${CMAKE_DL_LIBS})
-foreach(folder rows linear attention choose)
+foreach(folder rows linear route attention choose)
   sluice_cuda_part(${folder} sluice_cuda_runtime)
 endforeach()
 sluice_cuda_part(quantized sluice_cuda_linear sluice_cuda_rows)
 sluice_cuda_specific(sluice_cuda_quantized quantized/specific/int4.cu PTX 80 FOR 80 86 89)
 sluice_cuda_specific(sluice_cuda_quantized quantized/specific/fp8.cu PTX 89 FOR 89 90 100 120)
 sluice_cuda_specific(sluice_cuda_quantized quantized/specific/block_scaled.cu PTX 120a FOR 120a)
+sluice_cuda_part(experts sluice_cuda_quantized)
 sluice_cuda_part(baseline sluice_cuda_linear)

@@ -1,16 +1,20 @@
 #include "kernels/cuda/device.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "base/error.h"
 #include "kernels/cuda/attention/attention.h"
 #include "kernels/cuda/choose/choose.h"
+#include "kernels/cuda/experts/experts.h"
 #include "kernels/cuda/linear/linear.h"
 #include "kernels/cuda/quantized/method.h"
 #include "kernels/cuda/quantized/quantized.h"
+#include "kernels/cuda/route/route.h"
 #include "kernels/cuda/rows/rows.h"
 #include "kernels/cuda/runtime/memory.h"
 #include "kernels/cuda/runtime/status.h"
+#include "kernels/cuda/weights.h"
 
 namespace sluice::kernels::cuda {
 namespace {
@@ -20,6 +24,8 @@ constexpr int kOldestArchitecture = 80;
 Needs needs_of(const Traits& traits, const Workload& workload) {
   Needs all;
   for (const Needs& part : {rows_needs(workload), LinearRunner::needs(traits, workload),
+                            workload.mixture.experts > 0 ? route_needs(workload) : Needs{},
+                            workload.mixture.hidden > 0 ? experts_needs(workload) : Needs{},
                             workload.heads.size > 0 ? attention_needs(traits, workload) : Needs{},
                             workload.vocab_size > 0 ? choose_needs(traits, workload) : Needs{}}) {
     all.scratch_bytes = std::max(all.scratch_bytes, part.scratch_bytes);
@@ -76,10 +82,14 @@ class CudaDevice final : public Device {
   Buffer allocate(std::size_t bytes) override { return allocate_on_device(bytes); }
 
   Weight load(const WeightSource& source) override {
-    if (!uploader_) uploader_.emplace(options_.threads);
-    const WeightSource narrow = converted(source, activation_type(source.shape.type));
-    if (!source.shape.quantization) return load_weight(narrow, *uploader_);
-    return load_quantized(narrow, traits_.architecture, *uploader_);
+    return load_weight(narrowed(source), traits_.architecture, uploader());
+  }
+
+  ExpertWeights load_experts(std::span<const WeightSource> experts) override {
+    std::vector<WeightSource> narrow;
+    narrow.reserve(experts.size());
+    for (const WeightSource& expert : experts) narrow.push_back(narrowed(expert));
+    return cuda::load_experts(narrow, traits_.architecture, uploader());
   }
 
   void write(void* to, std::span<const std::byte> bytes) override {
@@ -122,6 +132,14 @@ class CudaDevice final : public Device {
     });
   }
 
+  void run(const Route& op) override {
+    record(op.logits, [&] { record_route(*step_, op); });
+  }
+
+  void run(const Experts& op) override {
+    record(op.out, [&] { record_experts(*step_, op); });
+  }
+
   void run(const Rotations& op) override {
     record(op.out, [&] { record_rotations(*step_, op); });
   }
@@ -149,6 +167,15 @@ class CudaDevice final : public Device {
   // Their tensor cores are several times as fast, beside their other cores, as the rest's.
   bool is_data_centre() const {
     return traits_.architecture == 80 || (traits_.architecture >= 90 && traits_.architecture < 110);
+  }
+
+  WeightSource narrowed(const WeightSource& source) const {
+    return converted(source, activation_type(source.shape.type));
+  }
+
+  Uploader& uploader() {
+    if (!uploader_) uploader_.emplace(options_.threads);
+    return *uploader_;
   }
 
   Step& step() {

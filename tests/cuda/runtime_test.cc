@@ -225,13 +225,14 @@ TEST_CASE("An upload larger than both pinned buffers arrives whole") {
   constexpr std::size_t kGranule = 300'007;
   constexpr std::size_t kGranules = 240;
   cuda::Uploader uploader(3);
-  const Buffer buffer = uploader.upload(
-      kGranule * kGranules, kGranule, [](std::size_t offset, std::span<std::byte> out) {
-        SLUICE_CHECK(offset % kGranule == 0 && out.size() % kGranule == 0);
-        for (std::size_t at = 0; at < out.size(); at += kGranule) {
-          std::memset(&out[at], static_cast<int>((offset + at) / kGranule), kGranule);
-        }
-      });
+  const Buffer buffer = cuda::allocate_on_device(kGranule * kGranules);
+  uploader.send({buffer.data(), buffer.size()}, kGranule,
+                [](std::size_t offset, std::span<std::byte> out) {
+                  SLUICE_CHECK(offset % kGranule == 0 && out.size() % kGranule == 0);
+                  for (std::size_t at = 0; at < out.size(); at += kGranule) {
+                    std::memset(&out[at], static_cast<int>((offset + at) / kGranule), kGranule);
+                  }
+                });
   uploader.wait();
 
   std::string granule(kGranule, 0);

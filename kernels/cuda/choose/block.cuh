@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/cuda/choose/params.h"
+#include "kernels/cuda/primitives/scan.cuh"
 #include "kernels/cuda/primitives/warp.cuh"
 
 namespace sluice::kernels::cuda::choose {
@@ -25,40 +26,6 @@ __device__ __forceinline__ Rank block_max(Rank rank) {
   rank = warp_reduce(of_warp[lane_index()], greater);
   __syncthreads();
   return rank;
-}
-
-// The threads' amounts, laid end to end.
-struct Scan {
-  Amount before;
-  Amount own;
-  Amount total;
-
-  // True in one thread, for a target from 1 to `total`.
-  __device__ __forceinline__ bool reaches(Amount target) const {
-    return before < target && target <= before + own;
-  }
-};
-
-__device__ __forceinline__ Amount warp_running_sum(Amount amount) {
-#pragma unroll
-  for (int distance = 1; distance < kWarpSize; distance *= 2) {
-    const Amount earlier = __shfl_up_sync(kAllLanes, amount, distance);
-    if (lane_index() >= distance) amount += earlier;
-  }
-  return amount;
-}
-
-__device__ __forceinline__ Scan block_scan(Amount own) {
-  __shared__ Amount of_warp[kWarpSize];
-  const Amount in_warp = warp_running_sum(own);
-  if (lane_index() == kWarpSize - 1) of_warp[warp_index()] = in_warp;
-  __syncthreads();
-  const Amount warp_total = of_warp[lane_index()];
-  const Amount warps = warp_running_sum(warp_total);
-  __syncthreads();
-  return {.before = __shfl_sync(kAllLanes, warps - warp_total, warp_index()) + in_warp - own,
-          .own = own,
-          .total = __shfl_sync(kAllLanes, warps, kWarpSize - 1)};
 }
 
 // The value of the one thread in which `chosen` is true.

@@ -10,7 +10,7 @@ __device__ __forceinline__ Amount share_of(Amount total, double share) {
 }
 
 __device__ __forceinline__ Rank keep_nucleus(const Ranking& tokens, Rank floor, float top_p) {
-  const Amount total = block_scan(tokens.chunk_mass(floor)).total;
+  const Amount total = block_scan<Amount>(tokens.chunk_mass(floor)).total;
   const Amount target = share_of(total, top_p);
   // Tokens this light fit outside the nucleus all together, with half the room to spare for
   // rounding. They are usually most of the row.
@@ -34,14 +34,14 @@ __device__ __forceinline__ TokenId draw(const Ranking& tokens, Rank floor, doubl
   const Amount mass = tokens.chunk_mass(floor);
   if (own < chunks) in_order[own] = mass;
   __syncthreads();
-  const Scan row = block_scan(thread_index() < chunks ? in_order[thread_index()] : 0);
+  const Scan row = block_scan<Amount>(thread_index() < chunks ? in_order[thread_index()] : 0);
   const Amount target = share_of(row.total, uniform);
   const Cut cut = block_pick(row.reaches(target), Cut{target - row.before, thread_index()});
 
   const TokenId token = cut.chunk * kChunkTokens + thread_index();
   const bool exists = thread_index() < kChunkTokens && token < tokens.size();
   const Rank rank = exists ? tokens.rank(token) : 0;
-  const Scan chunk = block_scan(rank >= floor ? tokens.by_mass()(rank) : 0);
+  const Scan chunk = block_scan<Amount>(rank >= floor ? tokens.by_mass()(rank) : 0);
   // The chunk's mass was rounded as a whole, so its tokens may add up to a little less.
   return block_pick(chunk.reaches(min(cut.rest, chunk.total)), token);
 }
@@ -57,7 +57,7 @@ __device__ __forceinline__ TokenId sample(const Ranking& tokens, const Rule& rul
 class Scorer {
  public:
   __device__ __forceinline__ explicit Scorer(const Ranking& tokens) {
-    const Amount total = block_scan(tokens.chunk_mass(kLowestRank)).total;
+    const Amount total = block_scan<Amount>(tokens.chunk_mass(kLowestRank)).total;
     log_total_ =
         static_cast<double>(logit_of(tokens.best())) + logf(static_cast<float>(total) / kUnitMass);
   }

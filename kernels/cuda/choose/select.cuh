@@ -92,7 +92,7 @@ __device__ __forceinline__ Rank select_floor(Rank low, Rank high, Amount target,
     __syncthreads();
 
     const unsigned count = histogram.count[own];
-    const Scan scan = block_scan(kByMass ? histogram.mass(own) : count);
+    const Scan scan = block_scan<Amount>(kByMass ? histogram.mass(own) : count);
     if (scan.total < target) return low;
     const Amount rest = target - scan.before;
     const Found found =

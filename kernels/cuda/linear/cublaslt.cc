@@ -88,7 +88,7 @@ class LoadedCublasLt final : public CublasLt {
     const auto& algorithm = algorithm_for(product.shape);
     SLUICE_CHECK(algorithm.has_value());
     const auto [weight, in, out] = layouts_of(product.shape);
-    const float alpha = 1;
+    const float alpha = product.scale;
     const float beta = product.accumulate ? 1 : 0;
     check(api_.matmul(handle_.get(), operation_.get(), &alpha, product.weight, weight.get(),
                       product.in, in.get(), &beta, product.out, out.get(), product.out, out.get(),

@@ -35,6 +35,7 @@ class CublasLt {
     void* out;
     void* workspace;  // kWorkspaceBytes, aligned to 256
     bool accumulate;
+    float scale = 1;  // of the product, before it is stored or added
   };
 
   static constexpr int kAlignment = 16;

@@ -18,8 +18,9 @@ class DenseReader {
   static constexpr DType kType = kWeightType;
   static constexpr int kStageBytes = Copier::kBytes;
 
-  __device__ DenseReader(const DenseWeight& weight, const Window& window)
-      : copier_(weight.data, weight.pitch, window),
+  __device__ DenseReader(const DenseWeight& weight, const Share& share, const Window& window)
+      : copier_(share.own(weight.data) + std::ptrdiff_t{share.first_feature} * weight.pitch,
+                weight.pitch, window, [](int line) { return line; }),
         offset_(swizzled(Tile::warp_feature() + lane_index() % 16, lane_index() / 16)) {}
 
   __device__ void fetch_next(std::uint32_t stage) { copier_.fetch_next(stage); }

@@ -13,13 +13,13 @@ GemmPlan plan_with_tile(const GemmProblem& problem, int tile) {
   const WeightLayout layout{problem.shape};
   GemmPlan plan{.tile = tile,
                 .feature_tiles = ceil_div(layout.features(), kTiles[tile].features),
-                .row_tiles = ceil_div(problem.rows, kTiles[tile].rows),
+                .row_tiles = problem.row_tiles(kTiles[tile]),
                 .segments = segments_of(problem.shape)};
   const std::size_t partial_bytes =
       sizeof(float) * plan.segments * problem.rows * layout.features();
   // A second block keeps more of an SM's loads in flight. That is worth a little traffic: partial
   // sums, written and read, of up to a sixteenth of the weight.
-  const bool cheap = 2 * partial_bytes <= layout.bytes() / 16;
+  const bool cheap = 2 * partial_bytes <= problem.weights * layout.bytes() / 16;
   const bool wanted = !fills(plan.tiles(), problem.multiprocessors * (cheap ? 2 : 1));
   plan.split = wanted && plan.segments > 1 && partial_bytes <= kWorkspaceBytes;
   if (plan.split) plan.partial_bytes = partial_bytes;
@@ -61,7 +61,7 @@ GemmPlan plan_gemm(const GemmProblem& problem) {
   // The first tile that holds all the rows reads the weight once. A small weight has too few such
   // tiles, and is small enough for several blocks to read it from L2.
   int tile = 0;
-  while (tile + 1 < std::ssize(kTiles) && kTiles[tile].rows < problem.rows) ++tile;
+  while (tile + 1 < std::ssize(kTiles) && kTiles[tile].rows < problem.rows_to_hold()) ++tile;
   GemmPlan plan = plan_with_tile(problem, tile);
   while (tile > 0 && !fills(plan.blocks(), problem.multiprocessors)) {
     plan = plan_with_tile(problem, --tile);

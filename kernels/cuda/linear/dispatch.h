@@ -1,10 +1,12 @@
 // Which kernel computes a product: a pure function of the device and the problem.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <span>
 #include <string>
 
+#include "base/types.h"
 #include "kernels/cuda/linear/tile.h"
 #include "kernels/weight.h"
 
@@ -27,6 +29,17 @@ struct GemmProblem {
   int rows = 0;
   int multiprocessors = 0;
   bool library_allowed = false;  // cuBLASLt is at hand and no row needs exactness
+  int weights = 1;               // of a grouped product: the most experts that can have rows
+
+  // Only the device knows how the rows fall to the experts. Plans expect even shares, but leave
+  // room in a tile for twice as many.
+  int rows_to_hold() const { return std::min(rows, 2 * ceil_div(rows, weights)); }
+  int row_tiles(const Tile& tile) const {
+    return weights * ceil_div(ceil_div(rows, weights), tile.rows);
+  }
+  int most_row_tiles(const Tile& tile) const {
+    return (rows + weights * (tile.rows - 1)) / tile.rows;
+  }
 };
 
 struct GemmPlan {

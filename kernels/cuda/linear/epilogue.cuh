@@ -6,17 +6,30 @@
 
 namespace sluice::kernels::cuda {
 
-// Both activations are x * sigmoid(z), since (1 + tanh(u)) / 2 = sigmoid(2u).
+// Comparisons keep a NaN, which fminf() would drop.
+__device__ __forceinline__ float capped(float x) { return x > kSwigluLimit ? kSwigluLimit : x; }
+
+// Every activation is a multiple of a sigmoid, since (1 + tanh(u)) / 2 = sigmoid(2u).
 __device__ __forceinline__ float activate(Activation activation, float x) {
   constexpr float kGeluLinear = 1.5957691216F;  // 2 * sqrt(2 / pi)
   constexpr float kGeluCubic = kGeluLinear * 0.044715F;
-  const float z = activation == Activation::kSilu ? x : x * fmaf(x * x, kGeluCubic, kGeluLinear);
-  return __fdividef(x, 1 + __expf(-z));
+  float slope = 1;
+  if (activation == Activation::kGeluTanh) slope = fmaf(x * x, kGeluCubic, kGeluLinear);
+  if (activation == Activation::kClampedSwiglu) {
+    slope = kSwigluSlope;
+    x = capped(x);
+  }
+  return __fdividef(activation == Activation::kSigmoid ? 1 : x, 1 + __expf(-(x * slope)));
 }
 
-__device__ __forceinline__ Quad load_bias(const Epilogue& epilogue, int feature) {
-  if (epilogue.bias == nullptr) return {};
-  return to_quad(__ldg(reinterpret_cast<const float4*>(epilogue.bias + feature)));
+// What an activated gate multiplies.
+__device__ __forceinline__ float gated_value(Activation activation, float x) {
+  return activation == Activation::kClampedSwiglu ? 1 + copysignf(capped(fabsf(x)), x) : x;
+}
+
+__device__ __forceinline__ Quad load_bias(const float* bias, int feature) {
+  if (bias == nullptr) return {};
+  return to_quad(__ldg(reinterpret_cast<const float4*>(bias + feature)));
 }
 
 // What the output is added to.
@@ -35,11 +48,14 @@ __device__ __forceinline__ void finish(const Epilogue& epilogue, int row, int fe
 #pragma unroll
     for (float& value : y.at) value = activate(epilogue.activation, value);
   }
+  float scale = epilogue.scale;
+  if (epilogue.row_scales != nullptr) scale *= __ldg(epilogue.row_scales + row);
   if (epilogue.gated) {
-    const Quad products{{y.at[0] * biased.at[1], y.at[2] * biased.at[3]}};
-    store_quad<2>(epilogue.out, row, feature / 2, products + residual);
+    const Quad products{{y.at[0] * gated_value(epilogue.activation, biased.at[1]),
+                         y.at[2] * gated_value(epilogue.activation, biased.at[3])}};
+    store_quad<2>(epilogue.out, row, feature / 2, multiply_add(products, scale, residual));
   } else {
-    store_quad<kQuad>(epilogue.out, row, feature, y + residual);
+    store_quad<kQuad>(epilogue.out, row, feature, multiply_add(y, scale, residual));
   }
 }
 

@@ -1,4 +1,5 @@
-// The GEMM for 16-bit weights, for any tile. The quantized one shares its tree and its ending.
+// The GEMM for 16-bit weights, for any tile, plain or grouped. The quantized one shares its walk
+// over the tiles, its tree and its ending.
 //
 // Exactness: a segment is one chain of mma from zero, in order of column, and segments are added in
 // order, again from zero. One block does that in registers. Or each segment has a block, and the
@@ -41,28 +42,20 @@ struct SumTile {
   }
 };
 
-// The part of the product that a block has.
-struct Share {
-  int first_feature;
-  int first_row;
-  int rows;  // of the whole product
-  int first_segment;
-  int end_segment;
-};
-
 template <class Reader, class Tile>
 __device__ __forceinline__ void sum_segments(const GemmParams<typename Reader::Source>& params,
                                              const Share& share, std::uint32_t shared,
                                              typename Tile::Sums& totals) {
   const auto start_of = [&](unsigned segment) -> int {
-    return segment * params.slices / static_cast<unsigned>(params.segments);
+    return segment * params.slices / static_cast<unsigned>(params.job.segments);
   };
   int slice = start_of(share.first_segment);
   const int first_col = slice * kSliceCols;
   const int end_col = min(start_of(share.end_segment) * kSliceCols, params.cols);
+  const auto source_of = [&](int line) { return share.source(line); };
   Pipeline<Reader, Tile> pipeline(
-      {params.weight, {share.first_feature, params.features, first_col, end_col}},
-      {params.in, params.cols, {share.first_row, share.rows, first_col, end_col}}, shared);
+      {params.weight, share, {params.job.features - share.first_feature, first_col, end_col}},
+      {params.in, params.cols, {share.rows(), first_col, end_col}, source_of}, shared);
 
 #pragma unroll 1
   for (int segment = share.first_segment; segment < share.end_segment; ++segment) {
@@ -83,11 +76,11 @@ __device__ __forceinline__ void sum_segments(const GemmParams<typename Reader::S
 }
 
 // A thread's quads of the output: one column of them, every kPassRows rows.
-template <class Tile, class Params>
+template <class Tile>
 class QuadColumn {
  public:
-  __device__ QuadColumn(const Params& params, const Share& share, const SumTile<Tile>& sums)
-      : params_(params), share_(share), sums_(sums) {}
+  __device__ QuadColumn(const Job& job, const Share& share, const SumTile<Tile>& sums)
+      : job_(job), share_(share), sums_(sums) {}
 
   __device__ void store_partials() const {
 #pragma unroll 1
@@ -99,21 +92,22 @@ class QuadColumn {
   // Takes several quads at a time, so that their loads overlap.
   __device__ void write_out() const {
     if (top_ >= end_) return;
-    const Quad bias = load_bias(params_.epilogue, feature_);
+    const float* biases = job_.epilogue.bias;
+    const Quad bias = load_bias(biases == nullptr ? nullptr : share_.own(biases), feature_);
 #pragma unroll 1
     for (int first = top_; first < end_; first += kBatch * kPassRows) {
       Quad residuals[kBatch] = {};
       Quad totals[kBatch] = {};
       for_batch(first, [&](int i, int row) {
-        residuals[i] = load_residual(params_.epilogue, share_.first_row + row, feature_);
+        residuals[i] = load_residual(job_.epilogue, share_.first_row + row, feature_);
       });
-      if (params_.partials == nullptr) {
+      if (job_.partials == nullptr) {
         for_batch(first, [&](int i, int row) { totals[i] = own_sums(row); });
       } else {
         add_partials(first, totals);
       }
       for_batch(first, [&](int i, int row) {
-        finish(params_.epilogue, share_.first_row + row, feature_, totals[i] + bias, residuals[i]);
+        finish(job_.epilogue, share_.first_row + row, feature_, totals[i] + bias, residuals[i]);
       });
     }
   }
@@ -134,11 +128,11 @@ class QuadColumn {
   // A total starts at +0 and so is never -0. Adding +0 for a missing segment leaves its bits alone.
   __device__ void add_partials(int first, Quad (&totals)[kBatch]) const {
 #pragma unroll 1
-    for (int segment = 0; segment < params_.segments; segment += kSegmentsAtOnce) {
+    for (int segment = 0; segment < job_.segments; segment += kSegmentsAtOnce) {
       Quad loaded[kSegmentsAtOnce][kBatch] = {};
 #pragma unroll
       for (int s = 0; s < kSegmentsAtOnce; ++s) {
-        if (segment + s >= params_.segments) break;
+        if (segment + s >= job_.segments) break;
         for_batch(first, [&](int i, int row) {
           loaded[s][i] = to_quad(load_from_l2(partial(segment + s, row)));
         });
@@ -154,59 +148,58 @@ class QuadColumn {
   __device__ const Quad& own_sums(int row) const { return sums_.quads[row][quad_]; }
 
   __device__ float4* partial(int segment, int row) const {
-    const int line = segment * share_.rows + share_.first_row + row;
-    return reinterpret_cast<float4*>(params_.partials + (line * params_.features + feature_));
+    const int line = segment * job_.partial_rows + share_.first_row + row;
+    return reinterpret_cast<float4*>(job_.partials + (line * job_.features + feature_));
   }
 
-  const Params& params_;
+  const Job& job_;
   const Share& share_;
   const SumTile<Tile>& sums_;
   int quad_ = threadIdx.x % SumTile<Tile>::kRowQuads;
   int feature_ = share_.first_feature + quad_ * kQuad;
   int top_ = threadIdx.x / SumTile<Tile>::kRowQuads;  // rows count from the tile's first
-  int end_ = feature_ < params_.features ? min(share_.rows - share_.first_row, Tile::kRows) : 0;
+  int end_ = feature_ < job_.features ? min(share_.rows(), Tile::kRows) : 0;
 };
 
-// See GemmParams for the grid.
-template <class Tile, class Params>
-__device__ __forceinline__ Share share_of(const Params& params) {
-  const bool split = params.partials != nullptr;
-  const int z = blockIdx.z;
-  const int row_tile = (split ? 0 : z * gridDim.x) + blockIdx.x;
-  return {.first_feature = static_cast<int>(blockIdx.y) * Tile::kFeatures,
-          .first_row = row_tile * Tile::kRows,
-          .rows = __ldg(params.rows),
-          .first_segment = split ? z : 0,
-          .end_segment = split ? z + 1 : params.segments};
-}
-
 // Takes a block's totals to the output. `shared` must be free, and hold a SumTile.
-template <class Tile, class Params>
-__device__ __forceinline__ void finish_tile(const Params& params, const Share& share,
+template <class Tile>
+__device__ __forceinline__ void finish_tile(const Job& job, unsigned tile, const Share& share,
                                             const typename Tile::Sums& totals, std::byte* shared) {
   auto& sums = *reinterpret_cast<SumTile<Tile>*>(shared);
   sums.put(totals);
   __syncthreads();
 
-  const QuadColumn<Tile, Params> column(params, share, sums);
-  if (params.partials != nullptr) {
+  const QuadColumn<Tile> column(job, share, sums);
+  if (job.partials != nullptr) {
     column.store_partials();
-    unsigned* arrivals = params.arrivals + blockIdx.y * gridDim.x + blockIdx.x;
-    if (!arrives_last(arrivals, params.segments)) return;
+    if (!arrives_last(job.arrivals + tile, job.segments)) return;
   }
   column.write_out();
+}
+
+// The body of every GEMM. sum(share, totals) may use `shared`, and leaves it free. All tiles take
+// about as long, so blocks need no queue to stay level.
+template <class Tile, class Sum>
+__device__ __forceinline__ void compute_tiles(const Job& job, std::byte* shared, const Sum& sum) {
+#pragma unroll 1
+  for (unsigned tile = blockIdx.y * gridDim.x + blockIdx.x;; tile += gridDim.x) {
+    const Share share = share_of<Tile>(job, tile);
+    if (share.rows() <= 0) return;
+    typename Tile::Sums totals = {};
+    sum(share, totals);
+    finish_tile<Tile>(job, tile, share, totals, shared);
+    if (job.groups.bands == nullptr) return;
+    __syncthreads();  // frees the sums
+  }
 }
 
 template <class Reader, class Tile>
 __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksPerSm)
     gemm(const GemmParams<typename Reader::Source> params) {
   extern __shared__ __align__(kLineBytes) std::byte gemm_shared[];
-
-  const Share share = share_of<Tile>(params);
-  if (share.first_row >= share.rows) return;
-  typename Tile::Sums totals = {};
-  sum_segments<Reader, Tile>(params, share, shared_address(gemm_shared), totals);
-  finish_tile<Tile>(params, share, totals, gemm_shared);
+  compute_tiles<Tile>(params.job, gemm_shared, [&](const Share& share, auto& totals) {
+    sum_segments<Reader, Tile>(params, share, shared_address(gemm_shared), totals);
+  });
 }
 
 template <class Reader, class Tile>

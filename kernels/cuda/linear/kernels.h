@@ -27,6 +27,44 @@ struct Epilogue {
   Activation activation;
   bool gated;
   bool accumulate;
+  float scale = 1;
+  const float* row_scales;  // or null
+};
+
+// Blocks that run together share up to so many row tiles, which stay in L2 as the weight goes by.
+inline constexpr int kBandTiles = 16;
+
+// Such row tiles, all of one expert.
+struct alignas(16) Band {
+  int expert;
+  int first_row;
+  int end_row;
+  int first_entry;  // in its list
+};
+
+// Makes a product a grouped one: its rows are sorted by expert, and each meets its expert's weight.
+struct Groups {
+  const Band* bands;  // an entry for each row tile, and then empty ones; null if it is not grouped
+  int entries;
+  const int* sources;        // the row of the input that each row takes; null if that is its own
+  std::size_t expert_bytes;  // from each part of an expert's weight to that of the next
+};
+
+// All that a GEMM needs besides its operands.
+//
+// A plain product has a block for each tile, in a grid of (row tiles of a band, feature tiles,
+// bands). A grouped one has a grid of (x, 1, 1) blocks that stay, and each takes every x-th tile:
+// band by band, and within a band, rows before features. If either is split, the third dimension
+// counts segments instead, and a plain product has one band.
+struct Job {
+  const int* rows;
+  Groups groups;
+  int features;
+  int segments;
+  float* partials;  // [segment][partial_rows][feature], or null unless the product is split
+  int partial_rows;
+  unsigned* arrivals;  // one per tile
+  Epilogue epilogue;
 };
 
 // A 16-bit weight in its WeightLayout.
@@ -35,20 +73,13 @@ struct DenseWeight {
   int pitch;
 };
 
-// The grid is (row tiles of a band, feature tiles, bands). If the product is split, there is one
-// band, and the third dimension counts segments.
 template <class Source>
 struct GemmParams {
   Source weight;
   const std::uint16_t* in;  // aligned to 16 bytes
-  const int* rows;
-  int cols;  // of `in`: a multiple of 8
-  int features;
+  int cols;                 // of `in`: a multiple of 8
   int slices;
-  int segments;
-  float* partials;     // [segment][row][feature], or null unless the product is split
-  unsigned* arrivals;  // one per tile
-  Epilogue epilogue;
+  Job job;
 };
 
 template <class Source>

@@ -13,17 +13,12 @@ void use_own_kernel(Recording& linear, const GemmPlan& plan) {
   const WeightLayout layout{weight.shape};
   const Matrix in = linear.narrow_input(/*whole_bucket=*/false);
   const auto [kernel, shared_bytes] = dense_gemm(weight.shape.type, plan.tile);
-  linear.step().launch(kernel, {grid_of(plan), kTiles[plan.tile].threads(), shared_bytes},
+  linear.step().launch(kernel, linear.grid(plan, kTiles[plan.tile], shared_bytes),
                        {.weight = {weight.data.data<std::uint16_t>(), layout.pitch()},
                         .in = static_cast<const std::uint16_t*>(in.data),
-                        .rows = linear.rows().count,
                         .cols = in.cols,
-                        .features = layout.features(),
                         .slices = layout.slices(),
-                        .segments = plan.segments,
-                        .partials = linear.partials(plan),
-                        .arrivals = linear.step().counters(),
-                        .epilogue = linear.epilogue()});
+                        .job = linear.job(plan)});
 }
 
 // The library cannot read a row count from the device. So in a decode step it multiplies a whole
@@ -33,7 +28,7 @@ bool use_library(Recording& linear) {
   const WeightLayout layout{op.weight->shape};
   const bool whole_bucket = linear.step().kind().decode;
   const MatrixRef out = linear.epilogue().out;
-  const bool direct = !whole_bucket && op.weight->bias.size() == 0 &&
+  const bool direct = !whole_bucket && op.weight->bias.size() == 0 && op.row_scales == nullptr &&
                       op.activation == Activation::kNone && out.cols == layout.features() &&
                       out.pitch == out.cols && !layout.shape.gated && out.aligned;
   const auto prepare = [&]() -> const void* { return linear.narrow_input(whole_bucket).data; };
@@ -56,20 +51,18 @@ void check_size(const WeightShape& shape, int tile_features, int most_cols) {
   }
 }
 
-Buffer load_bias(const WeightSource& source, Uploader& uploader) {
-  const std::vector<float> bias = pack_bias(source);
-  return bias.empty() ? Buffer{} : uploader.upload(std::as_bytes(std::span(bias)));
+std::size_t dense_bytes(const WeightShape& shape) {
+  constexpr int kMaxWeightCols = 1 << 20;  // keeps a tile's offsets within 32 bits
+  check_size(shape, kTiles.front().features, kMaxWeightCols);
+  return WeightLayout{shape}.bytes();
 }
 
-Weight load_weight(const WeightSource& source, Uploader& uploader) {
-  constexpr int kMaxWeightCols = 1 << 20;  // keeps a tile's offsets within 32 bits
-  check_size(source.shape, kTiles.front().features, kMaxWeightCols);
+void send_dense(const WeightSource& source, std::byte* to, Uploader& uploader) {
   const WeightLayout layout{source.shape};
   const auto fill = [&](std::size_t offset, std::span<std::byte> out) {
     pack_features(source, static_cast<int>(offset / layout.feature_bytes()), out);
   };
-  return {source.shape, uploader.upload(layout.bytes(), 2 * layout.feature_bytes(), fill),
-          load_bias(source, uploader)};
+  uploader.send({to, layout.bytes()}, 2 * layout.feature_bytes(), fill);
 }
 
 Needs LinearRunner::needs(const Traits& /*traits*/, const Workload& workload) {

@@ -7,12 +7,12 @@
 
 namespace sluice::kernels::cuda {
 
-// `source` is bf16 or f16. Throws Error for a shape that the kernels cannot take.
-Weight load_weight(const WeightSource& source, Uploader& uploader);
-
-// The parts of that which a quantized weight needs too.
+// Throws Error for a shape that the kernels cannot take.
 void check_size(const WeightShape& shape, int tile_features, int most_cols);
-Buffer load_bias(const WeightSource& source, Uploader& uploader);
+
+// For Weight::data, of bf16 or f16. The first checks the size.
+std::size_t dense_bytes(const WeightShape& shape);
+void send_dense(const WeightSource& source, std::byte* to, Uploader& uploader);
 
 // What all of a device's products share.
 class LinearRunner {

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/cuda/linear/kernels.h"
+#include "kernels/cuda/linear/share.cuh"
 #include "kernels/cuda/linear/slices.cuh"
 #include "kernels/cuda/primitives/mma.cuh"
 #include "kernels/cuda/primitives/warp.cuh"
@@ -43,7 +44,7 @@ template <class Reader>
 concept WeightReader =
     requires(Reader reader, std::uint32_t stage, typename Reader::Packed packed) {
       // Made from a kernel parameter and the features and columns of one block.
-      requires std::constructible_from<Reader, typename Reader::Source, Window>;
+      requires std::constructible_from<Reader, typename Reader::Source, Share, Window>;
       { Reader::kType } -> std::convertible_to<DType>;  // of the mma, and so of the activations
       requires Reader::kStageBytes % kLineBytes == 0;
       // Starts to copy the next slice, with any scales, to a shared address. It is also called for

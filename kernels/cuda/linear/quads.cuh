@@ -21,6 +21,12 @@ __device__ __forceinline__ Quad operator+(Quad a, const Quad& b) {
   return a;
 }
 
+__device__ __forceinline__ Quad multiply_add(Quad a, float factor, const Quad& b) {
+#pragma unroll
+  for (int i = 0; i < kQuad; ++i) a.at[i] = fmaf(a.at[i], factor, b.at[i]);
+  return a;
+}
+
 template <class T>
 __device__ __forceinline__ T* row_of(const MatrixRef& matrix, int row) {
   return static_cast<T*>(matrix.data) + static_cast<std::ptrdiff_t>(row) * matrix.pitch;

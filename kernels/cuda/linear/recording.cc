@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/types.h"
+#include "kernels/cuda/linear/layout.h"
 
 namespace sluice::kernels::cuda {
 namespace {
@@ -13,13 +14,18 @@ constexpr int kLineValues = 8;  // narrow ones in 16 bytes, to which an operand'
 
 bool is_aligned(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer) % 16 == 0; }
 
-MatrixRef ref_of(const Matrix& matrix, int first_col, int cols) {
+MatrixRef columns_of(const Matrix& matrix, int first_col, int cols) {
   void* data = static_cast<std::byte*>(matrix.data) + first_col * size_of(matrix.type);
   return {data, cols, matrix.cols, matrix.type,
           is_aligned(data) && cols % kQuad == 0 && matrix.cols % kQuad == 0};
 }
 
-MatrixRef ref_of(const Matrix& matrix) { return ref_of(matrix, 0, matrix.cols); }
+// Of a tile's kernel, on the whole GPU.
+int resident_blocks(const Traits& traits, const Tile& tile, int shared_bytes) {
+  constexpr int kDriverSharedBytes = 1024;  // for each block
+  const int room = traits.shared_bytes_per_multiprocessor / (shared_bytes + kDriverSharedBytes);
+  return traits.multiprocessors * std::clamp(room, 1, tile.blocks_per_sm);
+}
 
 struct LibraryCall {
   CublasLt* library;
@@ -32,54 +38,91 @@ void enqueue(const LibraryCall& call, cudaStream_t stream) {
 
 }  // namespace
 
+MatrixRef ref_of(const Matrix& matrix) { return columns_of(matrix, 0, matrix.cols); }
+
+std::size_t operand_bytes_for(int rows, int cols) {
+  // A quantized operand's row is padded to a slice, and may have a factor and padded outliers.
+  constexpr std::size_t kExtraBytes = 192;
+  return round_up<std::size_t>(
+      round_up(rows, kOperandRowMultiple) * (std::size_t{2} * cols + kExtraBytes), 256);
+}
+
 LinearScratch LinearScratch::of(const Workload& workload) {
   constexpr std::size_t kMaxSumsBytes = 256 << 20;  // larger products go a few rows at a time
-  // A quantized operand's row is padded to a slice, and may have a factor and padded outliers.
-  constexpr std::size_t kOperandExtraBytes = 192;
   const int rows = std::max(workload.rows, workload.logit_rows);
-  const std::size_t operand = round_up(row_bucket(rows), kOperandRowMultiple) *
-                              (std::size_t{2} * workload.linear_inputs + kOperandExtraBytes);
   const auto sums = [&](int count, int features, std::size_t size) {
     if (count <= kMaxRowsWithoutLibrary) return std::size_t{0};
     return size * row_bucket(count) * round_up(features, kLineValues);
   };
-  return {.operand_bytes = round_up<std::size_t>(operand, 256),
+  return {.operand_bytes = operand_bytes_for(row_bucket(rows), workload.linear_inputs),
           .sums_bytes =
               std::min(kMaxSumsBytes, std::max(sums(workload.rows, workload.linear_outputs, 2),
                                                sums(workload.logit_rows, workload.vocab_size, 4)))};
 }
 
-dim3 grid_of(const GemmPlan& plan) {
-  // Blocks that run together share this many row tiles, which stay in L2 as the weight goes by.
-  constexpr int kBandTiles = 16;
-  SLUICE_CHECK(!plan.split || plan.tiles() <= Step::kCounters);
-  const int bands = plan.split ? 1 : ceil_div(plan.row_tiles, kBandTiles);
-  const dim3 blocks(ceil_div(plan.row_tiles, bands), plan.feature_tiles,
-                    plan.split ? plan.segments : bands);
-  return blocks;
+Recording::Recording(Step& step, const Linear& op, const LinearScratch& scratch, CublasLt* library)
+    : step_(step),
+      op_(op),
+      rows_(step.rows(op.in.rows)),
+      operand_(workspace() + kWorkspaceBytes, scratch.operand_bytes),
+      sums_(operand_.data() + operand_.size(), scratch.sums_bytes),
+      library_(library) {
+  SLUICE_CHECK(op.in.rows == op.out.rows);
+  check_op();
 }
 
-Recording::Recording(Step& step, const Linear& op, const LinearScratch& scratch, CublasLt* library)
-    : step_(step), op_(op), scratch_(scratch), library_(library), rows_(step.rows(op.in.rows)) {
-  const WeightShape& shape = op.weight->shape;
-  SLUICE_CHECK(op.in.cols == shape.cols && op.in.rows == op.out.rows);
-  SLUICE_CHECK(op.first_output >= 0 && op.first_output + shape.outputs() <= op.out.cols);
-  SLUICE_CHECK(op.in.type == DType::kF32 || (op.in.type == shape.type && !op.norm));
-  SLUICE_CHECK(op.out.type == DType::kF32 || (op.out.type == shape.type && !op.accumulate));
-  SLUICE_CHECK(step.scratch().size() >= kWorkspaceBytes);
+Recording::Recording(Step& step, const Linear& op, const Grouping& grouping,
+                     std::span<std::byte> operand)
+    : step_(step),
+      op_(op),
+      rows_(grouping.sources == nullptr ? grouping.pairs : step.rows(op.in.rows)),
+      operand_(operand),
+      grouping_(&grouping) {
+  check_op();
+}
+
+void Recording::check_op() const {
+  const WeightShape& shape = op_.weight->shape;
+  SLUICE_CHECK(op_.in.cols == shape.cols);
+  SLUICE_CHECK(op_.first_output >= 0 && op_.first_output + shape.outputs() <= op_.out.cols);
+  SLUICE_CHECK(op_.in.type == DType::kF32 || (op_.in.type == shape.type && !op_.norm));
+  SLUICE_CHECK(op_.out.type == DType::kF32 || (op_.out.type == shape.type && !op_.accumulate));
+  SLUICE_CHECK(step_.scratch().size() >= kWorkspaceBytes);
 }
 
 GemmProblem Recording::problem() const {
+  if (grouping_ != nullptr) return grouping_->problem;
   return {op_.weight->shape, rows_.bucket, step_.traits().multiprocessors,
           library_ != nullptr && !step_.kind().exact};
 }
 
-std::span<std::byte> Recording::operand_memory() const {
-  return {workspace() + kWorkspaceBytes, scratch_.operand_bytes};
+Grid Recording::grid(const GemmPlan& plan, const Tile& tile, int shared_bytes) const {
+  const int tiles = problem().most_row_tiles(tile) * plan.feature_tiles;
+  SLUICE_CHECK(!plan.split || tiles <= Step::kCounters);
+  const int depth = plan.split ? plan.segments : 1;
+  if (grouping_ != nullptr) {
+    const int resident = resident_blocks(step_.traits(), tile, shared_bytes);
+    return {dim3(std::clamp(resident / depth, 1, tiles), 1, depth), tile.threads(), shared_bytes};
+  }
+  const int bands = plan.split ? 1 : ceil_div(plan.row_tiles, kBandTiles);
+  return {dim3(ceil_div(plan.row_tiles, bands), plan.feature_tiles, bands * depth), tile.threads(),
+          shared_bytes};
 }
 
-float* Recording::partials(const GemmPlan& plan) const {
-  return plan.split ? reinterpret_cast<float*>(workspace()) : nullptr;
+Job Recording::job(const GemmPlan& plan) const {
+  Job job{.rows = rows_.count,
+          .features = WeightLayout{op_.weight->shape}.features(),
+          .segments = plan.segments,
+          .partials = plan.split ? reinterpret_cast<float*>(workspace()) : nullptr,
+          .partial_rows = problem().rows,
+          .arrivals = step_.counters(),
+          .epilogue = epilogue()};
+  if (grouping_ != nullptr) {
+    const ExpertWeights& experts = *grouping_->experts;
+    job.groups = {grouping_->bands.data(), static_cast<int>(grouping_->bands.size()),
+                  grouping_->sources, experts.storage.size() / experts.count()};
+  }
+  return job;
 }
 
 MatrixRef Recording::input() const {
@@ -91,8 +134,13 @@ MatrixRef Recording::input() const {
 
 Epilogue Recording::epilogue() const {
   const Weight& weight = *op_.weight;
-  return {ref_of(op_.out, op_.first_output, weight.shape.outputs()), weight.bias.data<float>(),
-          op_.activation, weight.shape.gated, op_.accumulate};
+  return {.out = columns_of(op_.out, op_.first_output, weight.shape.outputs()),
+          .bias = weight.bias.data<float>(),
+          .activation = op_.activation,
+          .gated = weight.shape.gated,
+          .accumulate = op_.accumulate,
+          .scale = op_.scale,
+          .row_scales = op_.row_scales};
 }
 
 int Recording::narrow_cols() const { return round_up(op_.in.cols, kLineValues); }
@@ -102,8 +150,8 @@ Matrix Recording::narrow_input(bool whole_bucket) {
   if (in.type != DType::kF32 && in.cols == narrow_cols() && is_aligned(in.data) && !whole_bucket) {
     return in;
   }
-  const Matrix copy{operand_memory().data(), rows_.bucket, narrow_cols(), op_.weight->shape.type};
-  SLUICE_CHECK(copy.rows * copy.row_bytes() <= scratch_.operand_bytes);
+  const Matrix copy{operand_.data(), rows_.bucket, narrow_cols(), op_.weight->shape.type};
+  SLUICE_CHECK(copy.rows * copy.row_bytes() <= operand_.size());
   if (op_.norm) {
     normalize(*op_.norm, copy);
   } else {
@@ -114,10 +162,9 @@ Matrix Recording::narrow_input(bool whole_bucket) {
 
 bool Recording::use_library(const CublasLt::Shape& shape, FunctionRef<const void*()> prepare,
                             std::optional<Finish> finish) {
-  const Matrix sums = finish ? Matrix{operand_memory().data() + scratch_.operand_bytes, shape.rows,
-                                      shape.features, shape.out_type}
-                             : op_.out;
-  const int room = finish ? static_cast<int>(scratch_.sums_bytes / sums.row_bytes()) : shape.rows;
+  const Matrix sums =
+      finish ? Matrix{sums_.data(), shape.rows, shape.features, shape.out_type} : op_.out;
+  const int room = finish ? static_cast<int>(sums_.size() / sums.row_bytes()) : shape.rows;
   if (room == 0) return false;
   const int most = ceil_div(shape.rows, ceil_div(shape.rows, room));
   const auto piece_from = [&](int first) {
@@ -139,7 +186,8 @@ bool Recording::use_library(const CublasLt::Shape& shape, FunctionRef<const void
                                      .in = in + first * in_row_bytes,
                                      .out = sums.data,
                                      .workspace = workspace(),
-                                     .accumulate = !finish && op_.accumulate}});
+                                     .accumulate = !finish && op_.accumulate,
+                                     .scale = finish ? 1 : op_.scale}});
     if (finish) (*finish)({ref_of(sums), rows_.count, first, sums.cols, epilogue()}, piece.rows);
   }
   return true;

@@ -21,25 +21,43 @@ struct LinearScratch {
   static LinearScratch of(const Workload& workload);
 };
 
+MatrixRef ref_of(const Matrix& matrix);
+
 // There is room for the operand's rows in such multiples, which keeps each of its parts aligned.
 inline constexpr int kOperandRowMultiple = 8;
 
-// See GemmParams.
-dim3 grid_of(const GemmPlan& plan);
+// Enough for any operand of so many rows and columns.
+std::size_t operand_bytes_for(int rows, int cols);
+
+// What makes a Linear a grouped product. Its rows are pairs of a token and an expert, in order of
+// expert. Earlier launches have put all of this on the device.
+struct Grouping {
+  const ExpertWeights* experts;
+  GemmProblem problem;
+  Rows pairs;
+  std::span<const Band> bands;  // for the tile that `problem` gets
+  const ExpertId* owners;
+  const int* sources;  // see Groups
+};
 
 class Recording {
  public:
   // `op` has at least one row. `library` may be null.
   Recording(Step& step, const Linear& op, const LinearScratch& scratch, CublasLt* library);
+  // `op` names the first expert, and its output has a row for each pair.
+  Recording(Step& step, const Linear& op, const Grouping& grouping, std::span<std::byte> operand);
 
   Step& step() const { return step_; }
   const Linear& op() const { return op_; }
-  const Rows& rows() const { return rows_; }
+  const Rows& rows() const { return rows_; }              // of the input
+  const Grouping* grouping() const { return grouping_; }  // or null
   GemmProblem problem() const;
 
+  Grid grid(const GemmPlan& plan, const Tile& tile, int shared_bytes) const;
+  Job job(const GemmPlan& plan) const;
+
   std::byte* workspace() const { return step_.scratch().data(); }
-  std::span<std::byte> operand_memory() const;
-  float* partials(const GemmPlan& plan) const;
+  std::span<std::byte> operand_memory() const { return operand_; }
 
   MatrixRef input() const;  // `aligned` vouches for the norm's vectors too
   Epilogue epilogue() const;
@@ -59,13 +77,16 @@ class Recording {
   void finish(const FinishParams& params, int rows);
 
  private:
+  void check_op() const;
   void normalize(const Norm& norm, const Matrix& out);
 
   Step& step_;
   const Linear& op_;
-  LinearScratch scratch_;
-  CublasLt* library_;
   Rows rows_;
+  std::span<std::byte> operand_;
+  std::span<std::byte> sums_;
+  CublasLt* library_ = nullptr;
+  const Grouping* grouping_ = nullptr;
 };
 
 }  // namespace sluice::kernels::cuda

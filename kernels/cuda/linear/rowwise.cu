@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(kFinishThreads) finish_rows(const FinishParams
   const int feature = (blockIdx.y * kFinishThreads + threadIdx.x) * kQuad;
   if (row >= __ldg(params.rows) || feature >= params.features) return;
 
-  const Quad bias = load_bias(params.epilogue, feature);
+  const Quad bias = load_bias(params.epilogue.bias, feature);
   const Quad residual = load_residual(params.epilogue, row, feature);
   const Quad sums = load_quad(params.sums, blockIdx.x, feature);
   finish(params.epilogue, row, feature, sums + bias, residual);

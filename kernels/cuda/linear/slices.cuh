@@ -25,10 +25,32 @@ __device__ __forceinline__ std::uint32_t at_step(std::uint32_t offset, int step)
   return offset ^ step * 32;
 }
 
-// Where a block's copies start and end. Whatever lies beyond the ends arrives as zeros, unread.
+// The chunks that a thread copies of a slice: one from each of `kCount` lines, which are `kGap`
+// apart in shared memory. source_of(line) says which row of the matrix that is.
+template <int kCount, int kGap>
+class Chunks {
+ public:
+  template <class SourceOf>
+  __device__ Chunks(const uint4* column, int pitch, int first_line, const SourceOf& source_of) {
+    const int first = source_of(first_line);
+    first_ = column + static_cast<std::ptrdiff_t>(first) * pitch;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      offsets_[i] = i == 0 ? 0 : (source_of(first_line + i * kGap) - first) * pitch;
+    }
+  }
+
+  __device__ const uint4* operator[](int index) const { return first_ + offsets_[index]; }
+  __device__ void advance(int chunks) { first_ += chunks; }
+
+ private:
+  const uint4* first_;
+  int offsets_[kCount];  // unless rows are gathered, these are uniform and take no registers
+};
+
+// How far a block's copies go. Whatever lies beyond the ends arrives as zeros, unread.
 struct Window {
-  int first_line;
-  int end_line;
+  int lines;
   int first_col;
   int end_col;  // a multiple of kChunkCols
 };
@@ -39,35 +61,37 @@ class SliceCopier {
  public:
   static constexpr int kBytes = kLines * kLineBytes;
 
-  __device__ SliceCopier(const std::uint16_t* matrix, int pitch, const Window& window) {
-    const unsigned line = threadIdx.x / kLineChunks;
-    const unsigned chunk = threadIdx.x % kLineChunks;
-    const int col = window.first_col + chunk * kChunkCols;
-    from_ = matrix + static_cast<std::ptrdiff_t>(window.first_line + line) * pitch + col;
-    pass_stride_ = kPassLines * pitch;
-    to_ = swizzled(line, chunk);
-    lines_left_ = window.end_line - window.first_line - line;
-    cols_left_ = window.end_col - col;
-  }
+  // See Chunks for `source_of`.
+  template <class SourceOf>
+  __device__ SliceCopier(const std::uint16_t* matrix, int pitch, const Window& window,
+                         const SourceOf& source_of)
+      : from_(reinterpret_cast<const uint4*>(matrix + window.first_col) + own_chunk(),
+              pitch / kChunkCols, own_line(), source_of),
+        to_(swizzled(own_line(), own_chunk())),
+        lines_left_(window.lines - own_line()),
+        cols_left_(window.end_col - window.first_col - own_chunk() * kChunkCols) {}
 
   __device__ void fetch_next(std::uint32_t stage) {
     const int lines = cols_left_ > 0 ? lines_left_ : 0;
 #pragma unroll
-    for (int pass = 0; pass < kLines / kPassLines; ++pass) {
-      copy_async_or_zero(stage + to_ + pass * kPassLines * kLineBytes, from_ + pass * pass_stride_,
+    for (int pass = 0; pass < kPasses; ++pass) {
+      copy_async_or_zero(stage + to_ + pass * kPassLines * kLineBytes, from_[pass],
                          pass * kPassLines < lines);
     }
-    from_ += kSliceCols;
+    from_.advance(kLineChunks);
     cols_left_ -= kSliceCols;
   }
 
  private:
   static constexpr int kPassLines = kThreads / kLineChunks;
+  static constexpr int kPasses = kLines / kPassLines;
   static_assert(kPassLines % 8 == 0, "all of a thread's lines must share one permutation");
   static_assert(kLines % kPassLines == 0, "every thread must have a chunk in every pass");
 
-  const std::uint16_t* from_;
-  int pass_stride_;
+  static __device__ int own_line() { return threadIdx.x / kLineChunks; }
+  static __device__ int own_chunk() { return threadIdx.x % kLineChunks; }
+
+  Chunks<kPasses, kPassLines> from_;
   std::uint32_t to_;
   int lines_left_;
   int cols_left_;

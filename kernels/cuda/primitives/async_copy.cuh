@@ -1,4 +1,4 @@
-// cp.async: copies from global to shared memory that pass through neither registers nor L1.
+// cp.async: copies from global to shared memory that do not pass through registers.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,7 @@ __device__ __forceinline__ std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-// 16 bytes, aligned at both ends.
+// 16 bytes, aligned at both ends. They bypass L1.
 __device__ __forceinline__ void copy_async(std::uint32_t to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to),
                "l"(__cvta_generic_to_global(from))
@@ -22,6 +22,14 @@ __device__ __forceinline__ void copy_async_or_zero(std::uint32_t to, const void*
                                                    bool wanted) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to),
                "l"(__cvta_generic_to_global(from)), "r"(wanted ? 16 : 0)
+               : "memory");
+}
+
+// As that, for 8 bytes, which cannot bypass L1.
+__device__ __forceinline__ void copy_half_async_or_zero(std::uint32_t to, const void* from,
+                                                        bool wanted) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(to),
+               "l"(__cvta_generic_to_global(from)), "r"(wanted ? 8 : 0)
                : "memory");
 }
 

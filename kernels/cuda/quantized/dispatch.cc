@@ -14,7 +14,7 @@ GemmPlan plan_with_tile(const GemmProblem& problem, int tile) {
   const int features = WeightLayout{problem.shape}.features();
   GemmPlan plan{.tile = tile,
                 .feature_tiles = ceil_div(features, kTileFeatures),
-                .row_tiles = ceil_div(problem.rows, kPanelTiles[tile].rows),
+                .row_tiles = problem.row_tiles(kPanelTiles[tile]),
                 .segments = quantized_segments_of(problem.shape)};
   const std::size_t partial_bytes = sizeof(float) * plan.segments * problem.rows * features;
   // Each scheduler of an SM needs two warps, so that one decodes while the other waits.
@@ -53,7 +53,7 @@ GemmPlan plan_quantized(const GemmProblem& problem, const MethodChoice& choice) 
   if (choice.suits_library && problem.library_allowed && problem.rows > kMaxRowsWithoutLibrary) {
     return {.library = true};
   }
-  const GemmPlan plan = plan_with_tile(problem, tile_for(problem.rows, choice));
+  const GemmPlan plan = plan_with_tile(problem, tile_for(problem.rows_to_hold(), choice));
   if (plan.tile <= kLargestDecodeTile || fills(plan.blocks(), problem.multiprocessors)) return plan;
   return plan_with_tile(problem, kLargestDecodeTile);
 }

@@ -1,6 +1,6 @@
-// The GEMM for quantized weights, for any tile and Method. Its summation tree, and all that follows
-// the sums, are those of the 16-bit one. A segment's sums are multiplied by the factors of their
-// feature and row, and the last segment then gains the outliers.
+// The GEMM for quantized weights, for any tile and Method. Its walk over the tiles, its summation
+// tree and all that follows the sums are those of the 16-bit one. A segment's sums are multiplied
+// by the factors of their feature and row, and the last segment then gains the outliers.
 #pragma once
 
 #include <concepts>
@@ -42,9 +42,9 @@ __device__ __forceinline__ void apply_factors(const Quad& of_features, const flo
                                               const Share& share, typename Tile::Sums& sums) {
   for_each_sum<Tile>([&](int i, int j, int k) { sums[i][j][k] *= of_features.at[2 * i + k / 2]; });
   if (of_rows == nullptr) return;
-  const int first = share.first_row + Tile::warp_row() + lane_index() % 4 * 2;
+  const int first = Tile::warp_row() + lane_index() % 4 * 2;
   for_each_sum<Tile>([&](int i, int j, int k) {
-    sums[i][j][k] *= __ldg(of_rows + min(first + 8 * j + k % 2, share.rows - 1));
+    sums[i][j][k] *= __ldg(of_rows + share.source(first + 8 * j + k % 2));
   });
 }
 
@@ -64,7 +64,7 @@ __device__ __forceinline__ void add_outliers(const QuantizedGemmParams& params,
                                              typename Tile::Sums& sums) {
   const PanelLayout& layout = params.weight.layout;
   const int steps = layout.outlier_steps();
-  const int first = share.first_row + Tile::warp_row() + lane_index() / 4;
+  const int first = Tile::warp_row() + lane_index() / 4;
   const auto* weights = reinterpret_cast<const uint4*>(table + layout.outliers_at) + lane_index();
   const auto* inputs = reinterpret_cast<const uint2*>(params.in.outliers) + lane_index() % 4;
 #pragma unroll 1
@@ -78,7 +78,7 @@ __device__ __forceinline__ void add_outliers(const QuantizedGemmParams& params,
     }
 #pragma unroll
     for (int j = 0; j < Tile::kRowFragments; ++j) {
-      b[j] = __ldg(inputs + (min(first + 8 * j, share.rows - 1) * steps + step) * 4);
+      b[j] = __ldg(inputs + (share.source(first + 8 * j) * steps + step) * 4);
     }
     const auto multiply = [&]<DType kType>() {
       for_each_sum<Tile>([&](int i, int j, int k) {
@@ -98,17 +98,18 @@ template <class Product, class Tile>
 __device__ __forceinline__ void sum_panels(const QuantizedGemmParams& params, const Share& share,
                                            std::byte* shared, typename Tile::Sums& totals) {
   const PanelLayout& layout = params.weight.layout;
+  const int segments = params.job.segments;
   const auto start_of = [&](unsigned segment) -> int {
-    return segment * layout.slices / static_cast<unsigned>(params.segments);
+    return segment * layout.slices / static_cast<unsigned>(segments);
   };
   // A warp beyond the last panel repeats it, and its sums are dropped.
   const int panel =
       min(share.first_feature / kPanelFeatures + Tile::warp_panel(), layout.panels - 1);
-  const std::byte* table = params.weight.table(panel);
+  const std::byte* table = share.own(params.weight.table(panel));
   int slice = start_of(share.first_segment);
   Ring<Product::kOperandBits, Tile> ring(params, share, panel, slice, start_of(share.end_segment),
                                          shared);
-  if (share.end_segment == params.segments) prefetch_outliers(layout, table);
+  if (share.end_segment == segments) prefetch_outliers(layout, table);
   Product product(params, table);
   const Quad factors = load_factors(layout, table, lane_index() / 4);
 
@@ -123,7 +124,7 @@ __device__ __forceinline__ void sum_panels(const QuantizedGemmParams& params, co
     }
     product.close(ring.stage(), sums);
     apply_factors<Tile>(factors, params.in.factors, share, sums);
-    if (segment + 1 == params.segments) add_outliers<Tile>(params, table, share, sums);
+    if (segment + 1 == segments) add_outliers<Tile>(params, table, share, sums);
     for_each_sum<Tile>([&](int i, int j, int k) { totals[i][j][k] += sums[i][j][k]; });
   }
   __syncthreads();  // frees shared memory: no copy is under way
@@ -133,12 +134,9 @@ template <class Product, class Tile>
 __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksPerSm)
     quantized_gemm(const QuantizedGemmParams params) {
   extern __shared__ __align__(kLineBytes) std::byte gemm_shared[];
-
-  const Share share = share_of<Tile>(params);
-  if (share.first_row >= share.rows) return;
-  typename Tile::Sums totals = {};
-  sum_panels<Product, Tile>(params, share, gemm_shared, totals);
-  finish_tile<Tile>(params, share, totals, gemm_shared);
+  compute_tiles<Tile>(params.job, gemm_shared, [&](const Share& share, auto& totals) {
+    sum_panels<Product, Tile>(params, share, gemm_shared, totals);
+  });
 }
 
 // The kernel for `tile`, which is one of the template's.

@@ -27,24 +27,18 @@ struct Operand {
   // Row-major. Those of 16 bits include their scales. Narrower ones are in fragment order within
   // each slice, so that lane 4g + t loads the t-th quarter of row g's line.
   std::byte* codes;
-  int pitch;                // in bytes
-  std::byte* scales;        // [slice][scale_rows][kInputScaleBytes], for codes of 8 or 4 bits
-  int scale_rows;           // even
+  int pitch;          // in bytes
+  std::byte* scales;  // [slice][scale_rows][kInputScaleBytes], for codes of 8 or 4 bits
+  int scale_rows;
   float* factors;           // one per row, or null
   std::uint16_t* outliers;  // row-major, in whole steps
 };
 
-// The grid is that of GemmParams.
 struct QuantizedGemmParams {
   QuantizedWeight weight;
   Operand in;
   Divider period_of;  // see MethodChoice
-  const int* rows;
-  int features;
-  int segments;
-  float* partials;
-  unsigned* arrivals;
-  Epilogue epilogue;
+  Job job;
 };
 
 struct QuantizedGemm {
@@ -59,15 +53,29 @@ QuantizedGemm int4_gemm(int tile);
 QuantizedGemm fp8_gemm(int tile);
 QuantizedGemm block_scaled_gemm(Method method, int tile);
 
+// What one expert may do to its inputs differently from another.
+struct InputRules {
+  const std::int32_t* order;  // these are its InputTransform, each part of which may be null
+  const float* scales;
+  const float* signs;
+  float fixed_scale;  // see ActivationFormat
+};
+
+// For the rows of a grouped product whose experts have rules of their own.
+struct RowRules {
+  const InputRules* directory;  // by expert; null for any other product
+  const ExpertId* owners;       // by row
+  const int* sources;           // see Groups
+};
+
 // Makes an Operand in one pass over a row: the norm, the InputTransform, the rotation and the
 // rounding. A block takes every gridDim.x-th row, and holds it as floats.
 struct PrepareParams {
   MatrixRef in;  // `aligned` vouches for the norm's vectors too
   const int* rows;
   Norm norm;  // none if it has no scale
-  const std::int32_t* order;
-  const float* scales;
-  const float* signs;
+  InputRules rules;
+  RowRules row_rules;  // which overrule those
   int rotation;
   float rotation_gain;
   ActivationFormat format;  // none if its codes have no bits
@@ -110,6 +118,7 @@ struct QuantizedEmbedParams {
   QuantizedWeight table;
   float* out;
   bool accumulate;
+  float scale;
 };
 
 inline constexpr int kEmbedThreads = 256;

@@ -30,7 +30,8 @@ __device__ __forceinline__ void for_own_quads(int end, const Visit& visit) {
 // A row after the norm, the order and the scales.
 class Inputs {
  public:
-  __device__ Inputs(const PrepareParams& params, int row) : params_(params), row_(row) {
+  __device__ Inputs(const PrepareParams& params, const InputRules& rules, int row)
+      : params_(params), rules_(rules), row_(row) {
     if (params.norm.scale == nullptr) return;
     if (params.norm.centered) mean_ = mean_of([](float x) { return x; });
     const float variance = mean_of([&](float x) { return (x - mean_) * (x - mean_); });
@@ -40,7 +41,7 @@ class Inputs {
   __device__ float at(int col) const {
     const MatrixRef& in = params_.in;
     const Norm& norm = params_.norm;
-    const int source = params_.order == nullptr ? col : params_.order[col];
+    const int source = rules_.order == nullptr ? col : rules_.order[col];
     float x = 0;
     if (in.type == DType::kF32) {
       x = row_of<float>(in, row_)[source];
@@ -51,14 +52,14 @@ class Inputs {
     if (norm.scale != nullptr) {
       x = normed(x, norm.scale[source], norm.bias == nullptr ? 0 : norm.bias[source]);
     }
-    return params_.scales == nullptr ? x : x * params_.scales[col];
+    return rules_.scales == nullptr ? x : x * rules_.scales[col];
   }
 
   // Beyond the coded columns there are zeros.
   __device__ Quad quad(int col) const {
     const Norm& norm = params_.norm;
     Quad x{};
-    if (params_.order != nullptr || !params_.in.aligned || col + kQuad > params_.coded) {
+    if (rules_.order != nullptr || !params_.in.aligned || col + kQuad > params_.coded) {
 #pragma unroll
       for (int i = 0; i < kQuad; ++i) {
         if (col + i < params_.coded) x.at[i] = at(col + i);
@@ -74,8 +75,11 @@ class Inputs {
 #pragma unroll
       for (int i = 0; i < kQuad; ++i) x.at[i] = normed(x.at[i], scales.at[i], biases.at[i]);
     }
-    return params_.scales == nullptr ? x : x * load(params_.scales);
+    return rules_.scales == nullptr ? x : x * load(rules_.scales);
   }
+
+  // They follow the rotation, and may be null.
+  __device__ const float* signs() const { return rules_.signs; }
 
  private:
   template <class Term>
@@ -95,6 +99,7 @@ class Inputs {
   }
 
   const PrepareParams& params_;
+  const InputRules& rules_;
   int row_;
   float mean_ = 0;
   float gain_ = 1;
@@ -153,7 +158,7 @@ __device__ __forceinline__ float transform(const PrepareParams& params, const In
   float token_peak = 0;
   for_own_quads(width, [&](int col) {
     Quad x = quads[col / kQuad] * quad_of(params.rotation_gain);
-    if (params.signs != nullptr) x = x * load_floats(params.signs, col, params.coded, false);
+    if (inputs.signs() != nullptr) x = x * load_floats(inputs.signs(), col, params.coded, false);
     quads[col / kQuad] = x;
     float peak = 0;
 #pragma unroll
@@ -219,8 +224,8 @@ __device__ __forceinline__ float group_peak(const PrepareParams& params, const f
   return peak;
 }
 
-__device__ __forceinline__ void store_row(const PrepareParams& params, int row, const Quad* quads,
-                                          const float* peaks, float token_peak) {
+__device__ __forceinline__ void store_row(const PrepareParams& params, float fixed_scale, int row,
+                                          const Quad* quads, const float* peaks, float token_peak) {
   const int bits = operand_bits(params.method);
   const int cols = params.out.pitch * 8 / bits;
   std::byte* codes = params.out.codes + static_cast<std::size_t>(row) * params.out.pitch;
@@ -229,8 +234,10 @@ __device__ __forceinline__ void store_row(const PrepareParams& params, int row, 
     return;
   }
 
-  const CodeGrid grid(params.format.code);
-  const TokenScales scales(params.format, grid, token_peak);
+  ActivationFormat format = params.format;
+  format.fixed_scale = fixed_scale;
+  const CodeGrid grid(format.code);
+  const TokenScales scales(format, grid, token_peak);
   if (threadIdx.x == 0) params.out.factors[row] = scales.factor();
   for_own_quads(cols, [&](int col) {
     const float scale =
@@ -256,7 +263,7 @@ __device__ __forceinline__ void store_outliers(const PrepareParams& params, cons
     const int col = params.coded + outlier;
     float value = 0;
     if (outlier < params.outliers) {
-      value = inputs.at(col) * (params.signs == nullptr ? 1 : params.signs[col]);
+      value = inputs.at(col) * (inputs.signs() == nullptr ? 1 : inputs.signs()[col]);
     }
     params.out.outliers[static_cast<std::size_t>(row) * pitch + outlier] =
         narrowed(params.narrow, value, 0);
@@ -274,9 +281,13 @@ __global__ void __launch_bounds__(kMaxPrepareThreads, 1) prepare_rows(const Prep
   const int rows = __ldg(params.rows);
 #pragma unroll 1
   for (int row = blockIdx.x; row < rows; row += gridDim.x) {
-    const Inputs inputs(params, row);
+    const auto& [directory, owners, sources] = params.row_rules;
+    InputRules rules = params.rules;
+    if (directory != nullptr) rules = directory[owners[row]];
+    const Inputs inputs(params, rules, sources == nullptr ? row : sources[row]);
     store_outliers(params, inputs, row);
-    store_row(params, row, quads, peaks, transform(params, inputs, quads, peaks));
+    store_row(params, rules.fixed_scale, row, quads, peaks,
+              transform(params, inputs, quads, peaks));
     __syncthreads();
   }
 }

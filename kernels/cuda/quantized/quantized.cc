@@ -9,11 +9,9 @@
 #include "kernels/cuda/linear/layout.h"
 #include "kernels/cuda/linear/linear.h"
 #include "kernels/cuda/quantized/dispatch.h"
-#include "kernels/cuda/quantized/kernels.h"
 #include "kernels/cuda/quantized/pack.h"
 #include "kernels/cuda/quantized/tile.h"
 #include "kernels/cuda/rows/rows.h"
-#include "kernels/cuda/runtime/memory.h"
 
 namespace sluice::kernels::cuda {
 namespace {
@@ -38,6 +36,7 @@ class QuantizedRecording {
   explicit QuantizedRecording(Recording& linear)
       : linear_(linear),
         op_(linear.op()),
+        grouping_(linear.grouping()),
         shape_(op_.weight->shape),
         format_(*shape_.quantization),
         choice_(choose_method(shape_, linear.step().traits().architecture)),
@@ -56,16 +55,10 @@ class QuantizedRecording {
     const auto [kernel, least_shared_bytes] = gemm_for(shape_, choice_.method, plan.tile);
     const int shared_bytes = std::max(least_shared_bytes, ring_bytes(tile, weight_.layout));
     const Operand in = operand();
-    linear_.step().launch(kernel, {grid_of(plan), tile.threads(), shared_bytes},
-                          {.weight = weight_,
-                           .in = in,
-                           .period_of = Divider::by(choice_.period),
-                           .rows = linear_.rows().count,
-                           .features = WeightLayout{shape_}.features(),
-                           .segments = plan.segments,
-                           .partials = linear_.partials(plan),
-                           .arrivals = linear_.step().counters(),
-                           .epilogue = linear_.epilogue()});
+    Job job = linear_.job(plan);
+    if (prepares_pairs()) job.groups.sources = nullptr;  // they have been gathered
+    linear_.step().launch(kernel, linear_.grid(plan, tile, shared_bytes),
+                          {weight_, in, Divider::by(choice_.period), job});
   }
 
   // Both operands have their columns in fragment order, which changes no product. The sums of bare
@@ -94,10 +87,22 @@ class QuantizedRecording {
     return linear_.use_library(shape, prepare, rescale);
   }
 
+  // Whether the operand has a row for each pair of a grouped product, and not for each of the
+  // input.
+  bool prepares_pairs() const { return grouping_ != nullptr && !grouping_->experts->share_inputs; }
+  const Rows& operand_rows() const { return prepares_pairs() ? grouping_->pairs : linear_.rows(); }
+
+  RowRules row_rules() const {
+    if (!prepares_pairs()) return {};
+    return {grouping_->experts->directory.data<InputRules>(), grouping_->owners,
+            grouping_->sources};
+  }
+
   Operand operand() {
     const Weight& weight = *op_.weight;
     const bool transformed = weight.input_order.size() > 0 || weight.input_scales.size() > 0 ||
-                             weight.input_signs.size() > 0 || format_.rotation > 0;
+                             weight.input_signs.size() > 0 || format_.rotation > 0 ||
+                             prepares_pairs();
     if (!transformed && !format_.activations && format_.outliers == 0) {
       const Matrix plain = linear_.narrow_input(/*whole_bucket=*/false);
       return {.codes = static_cast<std::byte*>(plain.data),
@@ -111,7 +116,7 @@ class QuantizedRecording {
   Operand place_operand() const {
     const PanelLayout& layout = weight_.layout;
     std::span<std::byte> room = linear_.operand_memory();
-    const int rows = round_up(linear_.rows().bucket, kOperandRowMultiple);
+    const int rows = round_up(operand_rows().bucket, kOperandRowMultiple);
     const auto take = [&](std::size_t row_bytes) {
       SLUICE_CHECK(rows * row_bytes <= room.size());
       std::byte* start = std::exchange(room, room.subspan(rows * row_bytes)).data();
@@ -129,22 +134,20 @@ class QuantizedRecording {
 
   // A row too wide for shared memory goes to the workspace, which the product does not yet need.
   void prepare(const Operand& out) {
-    const Weight& weight = *op_.weight;
     const int coded = weight_.layout.coded;
     const int row_bytes = prepare_floats(coded) * static_cast<int>(sizeof(float));
     const bool overflows = row_bytes >= kMaxSharedBytes - kPrepareStaticBytes;
-    const int bucket = linear_.rows().bucket;
+    const int bucket = operand_rows().bucket;
     const int blocks = overflows ? std::min<int>(bucket, kWorkspaceBytes / row_bytes) : bucket;
     const int threads = std::min(prepare_width(ceil_div(coded, 2)) / kQuad, kMaxPrepareThreads);
     const ActivationFormat rounding = format_.activations.value_or(ActivationFormat{});
     linear_.step().launch(
         prepare_kernel(), {dim3(blocks), threads, overflows ? 0 : row_bytes},
         {.in = linear_.input(),
-         .rows = linear_.rows().count,
+         .rows = operand_rows().count,
          .norm = op_.norm.value_or(Norm{}),
-         .order = weight.input_order.data<std::int32_t>(),
-         .scales = weight.input_scales.data<float>(),
-         .signs = weight.input_signs.data<float>(),
+         .rules = input_rules_of(*op_.weight),
+         .row_rules = row_rules(),
          .rotation = format_.rotation,
          .rotation_gain = 1 / std::sqrt(static_cast<float>(std::max(format_.rotation, 1))),
          .format = rounding,
@@ -159,6 +162,7 @@ class QuantizedRecording {
 
   Recording& linear_;
   const Linear& op_;
+  const Grouping* grouping_;
   const WeightShape& shape_;
   const Quantization& format_;
   MethodChoice choice_;
@@ -167,11 +171,16 @@ class QuantizedRecording {
 
 }  // namespace
 
-// Codes stream to the device as they are packed. The tables wait on the host, and follow them.
-Weight load_quantized(const WeightSource& source, int architecture, Uploader& uploader) {
-  const WeightShape& shape = source.shape;
+std::size_t quantized_bytes(const WeightShape& shape, int architecture) {
   check_size(shape, kTileFeatures, kMaxQuantizedCols);
   shape.quantization->validate(shape.cols);
+  return panel_layout(shape, choose_method(shape, architecture)).bytes();
+}
+
+// Codes stream to the device as they are packed. The tables wait on the host, and follow them.
+void send_quantized(const WeightSource& source, int architecture, std::byte* to,
+                    Uploader& uploader) {
+  const WeightShape& shape = source.shape;
   const PanelLayout layout = panel_layout(shape, choose_method(shape, architecture));
   const std::size_t table_bytes = layout.table_bytes;
   std::vector<std::byte> tables(layout.panels * table_bytes);
@@ -182,18 +191,14 @@ Weight load_quantized(const WeightSource& source, int architecture, Uploader& up
                  std::span(tables).subspan(panel * table_bytes, table_bytes));
     }
   };
+  uploader.send({to, layout.code_bytes()}, layout.panel_bytes(), fill);
+  uploader.send(to + layout.code_bytes(), tables);
+}
 
-  Weight weight{shape, allocate_on_device(layout.bytes())};
-  uploader.send({weight.data.data(), layout.code_bytes()}, layout.panel_bytes(), fill);
-  uploader.send(weight.data.data() + layout.code_bytes(), tables);
-  weight.bias = load_bias(source, uploader);
-  const auto upload = [&](auto entries) {
-    return entries.empty() ? Buffer{} : uploader.upload(std::as_bytes(entries));
-  };
-  weight.input_order = upload(source.inputs.order);
-  weight.input_scales = upload(source.inputs.scales);
-  weight.input_signs = upload(source.inputs.signs);
-  return weight;
+InputRules input_rules_of(const Weight& weight) {
+  return {weight.input_order.data<std::int32_t>(), weight.input_scales.data<float>(),
+          weight.input_signs.data<float>(),
+          weight.shape.quantization->activations.value_or(ActivationFormat{}).fixed_scale};
 }
 
 void record_quantized(Recording linear) { QuantizedRecording(linear).record(); }
@@ -201,9 +206,9 @@ void record_quantized(Recording linear) { QuantizedRecording(linear).record(); }
 void record_quantized(Step& step, const Embed& op) {
   const MethodChoice choice = choose_method(op.table->shape, step.traits().architecture);
   const Rows rows = step.rows(op.out.rows);
-  step.launch(
-      quantized_embed_kernel(), {dim3(rows.bucket), kEmbedThreads},
-      {stage_ids(step, rows, op), view_of(*op.table, choice), op.out.row(0), op.accumulate});
+  step.launch(quantized_embed_kernel(), {dim3(rows.bucket), kEmbedThreads},
+              {stage_ids(step, rows, op), view_of(*op.table, choice), op.out.row(0), op.accumulate,
+               op.scale});
 }
 
 }  // namespace sluice::kernels::cuda

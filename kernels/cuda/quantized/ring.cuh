@@ -53,10 +53,10 @@ struct Stage {
 template <class Tile>
 class PanelCopier {
  public:
-  __device__ PanelCopier(const QuantizedWeight& weight, int panel, int slice)
+  __device__ PanelCopier(const QuantizedWeight& weight, const Share& share, int panel, int slice)
       : layout_(weight.layout),
-        codes_(weight.codes(panel) + layout_.code_offset(slice, own_byte())),
-        table_(weight.table(panel) + own_byte()) {}
+        codes_(share.own(weight.codes(panel)) + layout_.code_offset(slice, own_byte())),
+        table_(share.own(weight.table(panel)) + own_byte()) {}
 
   __device__ void fetch(std::uint32_t staged, int slice) {
     std::uint32_t to = staged + own_byte();
@@ -103,29 +103,32 @@ class InputCopier {
  public:
   __device__ InputCopier(const Operand& in, const Share& share)
       : in_(in),
-        first_row_(share.first_row),
-        rows_(share.rows - share.first_row),
-        codes_(in.codes + static_cast<std::size_t>(first_row_ + own_line()) * in.pitch) {}
+        rows_(share.rows()),
+        codes_(reinterpret_cast<const uint4*>(in.codes), in.pitch / 16, own_line(),
+               [&](int line) { return share.source(line); }),
+        scale_row_(kOperandBits < 16 ? share.source(threadIdx.x) : 0) {}
 
   __device__ void fetch(std::uint32_t stage, int slice) const {
-    const int chunk = threadIdx.x % kChunks;
-    const int byte = slice * kBytes + 16 * chunk;
+    const int own_chunk = threadIdx.x % kChunks;
+    const int chunk = slice * kChunks + own_chunk;
     // Narrower lines are read whole by neighbouring lanes, and need no swizzle.
-    const std::uint32_t to = kOperandBits == 16 ? swizzled(own_line(), chunk) : 16 * threadIdx.x;
-    const int rows = byte < in_.pitch ? rows_ : 0;
+    const std::uint32_t to =
+        kOperandBits == 16 ? swizzled(own_line(), own_chunk) : 16 * threadIdx.x;
+    const int rows = 16 * chunk < in_.pitch ? rows_ : 0;
     if (kPassLines <= Tile::kRows || own_line() < Tile::kRows) {
 #pragma unroll
-      for (int line = 0; line < Tile::kRows; line += kPassLines) {
-        copy_async_or_zero(stage + to + line * kBytes, codes_ + (line * in_.pitch + byte),
+      for (int pass = 0; pass < kPasses; ++pass) {
+        const int line = pass * kPassLines;
+        copy_async_or_zero(stage + to + line * kBytes, codes_[pass] + chunk,
                            line + own_line() < rows);
       }
     }
 
-    const int row = 16 / kInputScaleBytes * threadIdx.x;
+    const int row = threadIdx.x;
     if (kOperandBits < 16 && row < Tile::kRows) {
-      const std::size_t entry = slice * in_.scale_rows + first_row_ + row;
-      copy_async_or_zero(stage + Tile::kRows * kBytes + row * kInputScaleBytes,
-                         in_.scales + entry * kInputScaleBytes, row < rows_);
+      const std::size_t entry = slice * in_.scale_rows + scale_row_;
+      copy_half_async_or_zero(stage + Tile::kRows * kBytes + row * kInputScaleBytes,
+                              in_.scales + entry * kInputScaleBytes, row < rows_);
     }
   }
 
@@ -133,13 +136,16 @@ class InputCopier {
   static constexpr int kBytes = input_line_bytes(kOperandBits);
   static constexpr int kChunks = kBytes / 16;
   static constexpr int kPassLines = Tile::kThreads / kChunks;
+  static constexpr int kPasses = ceil_div(Tile::kRows, kPassLines);
+  static_assert(Tile::kRows <= Tile::kThreads && kInputScaleBytes == 8,
+                "a thread copies the scales of one row");
 
   static __device__ int own_line() { return threadIdx.x / kChunks; }
 
   const Operand& in_;
-  int first_row_;
   int rows_;
-  const std::byte* codes_;
+  Chunks<kPasses, kPassLines> codes_;
+  int scale_row_;
 };
 
 template <int kOperandBits, class Tile>
@@ -148,7 +154,7 @@ class Ring {
   // Starts on the slices from `first` up to `end`.
   __device__ Ring(const QuantizedGemmParams& params, const Share& share, int panel, int first,
                   int end, std::byte* shared)
-      : weights_(params.weight, panel, first),
+      : weights_(params.weight, share, panel, first),
         inputs_(params.in, share),
         shared_(shared),
         panel_at_(kInputBytes + Tile::warp_panel() * staged_panel_bytes(params.weight.layout)),

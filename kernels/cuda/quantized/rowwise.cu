@@ -75,7 +75,7 @@ __global__ void __launch_bounds__(kEmbedThreads, 2) embed_quantized(const Quanti
   const Feature feature(p.table, p.ids.values[row]);
   float* out = p.out + static_cast<std::size_t>(row) * (layout.coded + layout.outliers);
   const auto put = [&](int col, float value) {
-    out[col] = p.accumulate ? out[col] + value : value;
+    out[col] = p.accumulate ? out[col] + p.scale * value : p.scale * value;
   };
 
   const double factor = feature.factor();
@@ -108,7 +108,7 @@ __global__ void __launch_bounds__(kFinishThreads, 2) rescale_rows(const RescaleP
     const Feature feature(params.weight, first + i);
     scales.at[i] = feature.scale(0) * feature.factor();
   }
-  const Quad bias = load_bias(epilogue, first);
+  const Quad bias = load_bias(epilogue.bias, first);
   const int top = blockIdx.x * kRescaleRows;
   const int end = min(min(top + kRescaleRows, params.rows), __ldg(rows) - first_row);
 #pragma unroll 1

@@ -11,8 +11,9 @@ namespace {
 
 // One copy: long enough to fill the bus, and small enough that pinning it takes no time.
 constexpr std::size_t kCopyBytes = 32 << 20;
-// One thread's work at a time.
-constexpr std::size_t kPieceBytes = 1 << 20;
+// One thread's work at a time. It shrinks so that a small weight, such as an expert, busies all.
+constexpr std::size_t kLargestPieceBytes = 1 << 20;
+constexpr std::size_t kSmallestPieceBytes = 32 << 10;
 
 }  // namespace
 
@@ -22,22 +23,11 @@ Uploader::Uploader(int threads) : pool_(threads), stream_(make_stream()) {
 
 Uploader::~Uploader() { check_release(cudaStreamSynchronize(stream_.get())); }
 
-Buffer Uploader::upload(std::size_t bytes, std::size_t granule, Fill fill) {
-  Buffer buffer = allocate_on_device(bytes);
-  send({buffer.data(), bytes}, granule, fill);
-  return buffer;
-}
-
-Buffer Uploader::upload(std::span<const std::byte> bytes) {
-  Buffer buffer = allocate_on_device(bytes.size());
-  send(buffer.data(), bytes);
-  return buffer;
-}
-
 void Uploader::send(std::span<std::byte> to, std::size_t granule, Fill fill) {
   const std::size_t bytes = to.size();
   SLUICE_CHECK(granule > 0 && bytes % granule == 0);
-  const std::size_t piece = round_up(kPieceBytes, granule);
+  const std::size_t piece =
+      round_up(std::clamp(bytes / pool_.size(), kSmallestPieceBytes, kLargestPieceBytes), granule);
   const std::size_t most = std::max<std::size_t>(kCopyBytes / piece, 1) * piece;
   for (std::size_t offset = 0; offset < bytes; offset += most) {
     const std::size_t count = std::min(most, bytes - offset);

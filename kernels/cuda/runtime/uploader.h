@@ -19,13 +19,9 @@ class Uploader {
   explicit Uploader(int threads);
   ~Uploader();
 
-  // Makes a device buffer of `bytes`, which `fill` writes piece by piece, from several threads at
-  // once. Pieces are whole multiples of `granule`, as `bytes` must be. The last copies may still be
-  // under way on return.
-  Buffer upload(std::size_t bytes, std::size_t granule, Fill fill);
-  Buffer upload(std::span<const std::byte> bytes);
-
-  // The same, into device memory that is already there.
+  // `fill` writes the bytes for `to`, which is on the device, piece by piece and from several
+  // threads at once. Pieces are whole multiples of `granule`, as `to` must be. The last copies may
+  // still be under way on return.
   void send(std::span<std::byte> to, std::size_t granule, Fill fill);
   void send(std::byte* to, std::span<const std::byte> bytes);
 

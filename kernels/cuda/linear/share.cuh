@@ -1,0 +1,68 @@
+// Which tiles of a Job a block computes, and where their operands are.
+#pragma once
+
+#include <cstddef>
+
+#include "base/types.h"
+#include "kernels/cuda/linear/kernels.h"
+
+namespace sluice::kernels::cuda {
+
+// One tile, or one segment of it.
+struct Share {
+  const Groups& groups;
+  int expert;
+  int first_feature;
+  int first_row;
+  int end_row;  // may lie beyond the tile
+  int first_segment;
+  int end_segment;
+
+  __device__ int rows() const { return end_row - first_row; }
+
+  // The row of the input that the tile's `line` takes. Lines beyond the end repeat the last.
+  __device__ int source(int line) const {
+    const int row = min(first_row + line, end_row - 1);
+    return groups.sources == nullptr ? row : __ldg(groups.sources + row);
+  }
+
+  // Turns a part of the first expert's weight into that of this one.
+  template <class T>
+  __device__ const T* own(const T* first) const {
+    return reinterpret_cast<const T*>(reinterpret_cast<const std::byte*>(first) +
+                                      expert * groups.expert_bytes);
+  }
+};
+
+// See Job for the grid. The share has no rows if there is no such tile.
+template <class Tile>
+__device__ __forceinline__ Share share_of(const Job& job, unsigned tile) {
+  const bool split = job.partials != nullptr;
+  const int z = blockIdx.z;
+  Share share{.groups = job.groups,
+              .first_segment = split ? z : 0,
+              .end_segment = split ? z + 1 : job.segments};
+  if (job.groups.bands == nullptr) {
+    share.first_feature = blockIdx.y * Tile::kFeatures;
+    share.first_row = ((split ? 0 : z * gridDim.x) + blockIdx.x) * Tile::kRows;
+    share.end_row = __ldg(job.rows);
+    return share;
+  }
+
+  const auto feature_tiles = ceil_div<unsigned>(job.features, Tile::kFeatures);
+  const int entry = tile / feature_tiles;
+  if (entry >= job.groups.entries) return share;
+  const int4 words = __ldg(reinterpret_cast<const int4*>(job.groups.bands + entry));
+  const Band band{words.x, words.y, words.z, words.w};
+  if (band.first_row == band.end_row) return share;
+
+  const auto row_tiles = ceil_div<unsigned>(band.end_row - band.first_row, Tile::kRows);
+  const unsigned within = tile - band.first_entry * feature_tiles;
+  share.expert = band.expert;
+  share.first_feature = within / row_tiles * Tile::kFeatures;
+  share.first_row = band.first_row + within % row_tiles * Tile::kRows;
+  share.end_row = band.end_row;
+  return share;
+}
+
+}  // namespace sluice::kernels::cuda
