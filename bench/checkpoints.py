@@ -1,4 +1,4 @@
-"""The two models of the comparison, as folders of bf16 safetensors."""
+"""The models of the comparison, as folders of safetensors."""
 
 import itertools
 import json
@@ -15,7 +15,11 @@ from huggingface_hub import snapshot_download
 from numpy.typing import NDArray
 
 SHAPES = Path(__file__).parent / "shapes"
-REAL_MODELS = {"smollm2-135m": "HuggingFaceTB/SmolLM2-135M-Instruct"}
+RANDOM_MODELS = ["llama-3.2-1b"]
+REAL_MODELS = {
+    "smollm2-135m": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "granite-3.1-1b-a400m": "ibm-granite/granite-3.1-1b-a400m-instruct",
+}
 
 # NumPy has no bfloat16, so tensors are held as the upper halves of floats.
 Bf16 = NDArray[np.uint16]
@@ -39,13 +43,7 @@ class Checkpoint:
 
     @property
     def weight_bytes(self) -> int:
-        return (self.folder / "model.safetensors").stat().st_size
-
-    def kv_bytes(self, tokens: int) -> int:
-        """Of 16-bit keys and values."""
-        config = self.config
-        width = config["num_key_value_heads"] * config["head_dim"]
-        return int(tokens * config["num_hidden_layers"] * 2 * width * 2)
+        return sum(path.stat().st_size for path in self.folder.glob("model*.safetensors"))
 
     def tensors(self) -> Iterator[tuple[str, Bf16]]:
         data = np.memmap(self.folder / "model.safetensors", mode="r")
@@ -142,11 +140,16 @@ def write_tokenizer(config: Config, folder: Path) -> None:
 
 
 def prepare(name: str, work_dir: Path) -> Checkpoint:
-    """Downloads the real model, or writes seeded random weights once."""
-    if name in REAL_MODELS:
-        files = ["*config.json", "tokenizer.json", "model.safetensors"]
-        snapshot = snapshot_download(REAL_MODELS[name], allow_patterns=files)
-        return Checkpoint(name, REAL_MODELS[name], Path(snapshot))
+    """Writes seeded random weights once, or finds a real model: by its name here, as a folder, or
+    on the hub."""
+    if name not in RANDOM_MODELS:
+        source = REAL_MODELS.get(name, name)
+        if name not in REAL_MODELS and Path(name).is_dir():
+            return Checkpoint(Path(name).resolve().name, source, Path(name))
+        files = ["*.json", "*.jinja", "model*.safetensors", "tokenizer.model"]
+        others = ["*/*"]  # such as training logs and ONNX exports
+        snapshot = snapshot_download(source, allow_patterns=files, ignore_patterns=others)
+        return Checkpoint(name.replace("/", "--"), source, Path(snapshot))
 
     folder = work_dir / name
     if not folder.exists():

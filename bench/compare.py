@@ -17,14 +17,14 @@ import sys
 from pathlib import Path
 
 import checkpoints
-import gguf_export
 import perplexity
+import work
 from checkpoints import Checkpoint
-from results import MB, ShapeResult, WorkloadResult, markdown
+from gguf_export import PLAIN_LLAMAS, Exporter
+from results import MB, Limits, ShapeResult, WorkloadResult, markdown
 from servers import WORKLOADS, Workload, peer_command, running, sluice_command
 
 BUILD = Path(__file__).resolve().parent.parent / "build"
-SHAPES = ["smollm2-135m", "llama-3.2-1b"]
 QUANTIZED = ["Q4_0", "Q4_K_M", "Q8_0"]
 # For each choice of --weights, llama-server's settings: a file's type, and flash attention.
 SETTINGS_FOR = {
@@ -47,7 +47,14 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("llama_server", type=Path, help="a llama-server binary compiled for this CPU")
     add("--sluice", type=Path, default=BUILD / "sluice")
-    add("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
+    named = ", ".join([*checkpoints.REAL_MODELS, *checkpoints.RANDOM_MODELS])
+    add("--shapes", nargs="+", default=PLAIN_LLAMAS, help=f"folders, hub ids, or any of {named}")
+    add(
+        "--converter",
+        type=shlex.split,
+        default=[],
+        help="how to run llama.cpp's convert_hf_to_gguf.py, for all but the default shapes",
+    )
     add("--weights", nargs="+", choices=list(SETTINGS_FOR), default=list(SETTINGS_FOR))
     add("--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
     add("--rounds", type=int, default=3)
@@ -63,11 +70,16 @@ def parse_arguments() -> argparse.Namespace:
     add("--peer-args", type=shlex.split, default=[], help="more flags for llama-server")
     add("--text", type=Path, help="also compare perplexity on it, for quantized real models")
     add("--chunks", type=int, default=40, help="of 512 tokens of that text")
-    add("--work-dir", type=Path, default=BUILD / "bench", help="holds up to 11 GB of models")
+    add("--work-dir", type=Path, default=BUILD / "bench", help="11 GB for the default shapes")
     add("--json", type=Path, help="default: results.json in the work folder")
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
+    for shape in arguments.shapes:
+        if shape not in PLAIN_LLAMAS and not arguments.converter:
+            parser.error(f"{shape} needs --converter")
+        if "/" not in shape and shape not in named.split(", ") and not Path(shape).is_dir():
+            parser.error(f"{shape} is not a folder, a hub id or one of {named}")
     for binary in (arguments.llama_server, arguments.sluice):
         if not binary.is_file():
             parser.error(f"{binary} is not a file")
@@ -102,30 +114,34 @@ class Comparison:
                 file.stat().st_size,
             )
         self.sluice = sluice_command(arguments.sluice, self.model, arguments.threads)
+        self.needs = work.Model(self.gguf(self.settings(arguments.workloads[0])[0]))
         self.result = ShapeResult(
             title, {name: self.empty_result(name) for name in arguments.workloads}
         )
         self.ggufs = {
-            setting: self.gguf(setting.split(":")[0])
+            setting: self.gguf(setting)
             for result in self.result.workloads.values()
             for setting in result.peer
         }
 
-    def gguf(self, kind: str) -> Path:
-        work_dir, llama_quantize = self.arguments.work_dir, self.arguments.llama_quantize
-        if kind in QUANTIZED:
-            return gguf_export.quantize(self.checkpoint, kind, work_dir, llama_quantize)
-        return gguf_export.export(self.checkpoint, kind, work_dir)
+    def gguf(self, setting: str) -> Path:
+        arguments = self.arguments
+        exporter = Exporter(arguments.work_dir, arguments.converter, arguments.llama_quantize)
+        return exporter.file(self.checkpoint, setting.split(":")[0])
+
+    def settings(self, workload: str) -> list[str]:
+        settings = SETTINGS_FOR[self.weights]
+        chosen = [s for only, s in self.arguments.peer if only in ("", workload) and s in settings]
+        return chosen or settings
 
     def empty_result(self, name: str) -> WorkloadResult:
         workload = WORKLOADS[name]
-        kv_in_use = self.checkpoint.kv_bytes(workload.streams * workload.context)
-        settings = SETTINGS_FOR[self.weights]
-        chosen = [s for only, s in self.arguments.peer if only in ("", name) and s in settings]
+        kv_in_use = self.needs.kv_bytes * workload.streams * workload.context
         return WorkloadResult(
             workload.title,
             memory_budget=self.weight_bytes + kv_in_use + MEMORY_ALLOWANCE,
-            peer={setting: [] for setting in chosen or settings},
+            per_token=self.needs.work(workload),
+            peer={setting: [] for setting in self.settings(name)},
         )
 
     def run_sluice(self, workload: Workload, result: WorkloadResult, seed: int) -> None:
@@ -170,6 +186,13 @@ def version_of(binary: Path) -> str:
     return next((line for line in output.splitlines() if "version" in line), output.strip())
 
 
+def measure_limits(arguments: argparse.Namespace) -> Limits:
+    flags = f"--bench --json --device cpu --threads {arguments.threads}".split()
+    # They come with the timings of any kernel, and this is the quickest.
+    report = subprocess.check_output([arguments.sluice, "selftest", "rotations", *flags])
+    return Limits(**json.loads(report)["limits"])
+
+
 def describe_setup(arguments: argparse.Namespace) -> dict[str, str | int]:
     processors = re.findall(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
     return {
@@ -186,21 +209,27 @@ def main() -> None:
     arguments = parse_arguments()
     arguments.work_dir.mkdir(parents=True, exist_ok=True)
     setup = describe_setup(arguments)
+    limits = measure_limits(arguments)
     shapes = []
     for name, weights in itertools.product(arguments.shapes, arguments.weights):
         comparison = Comparison(checkpoints.prepare(name, arguments.work_dir), weights, arguments)
         os.sync()  # or writing back new files would compete with the first round
         for index in range(arguments.rounds):
             comparison.run_round(index)
-        if arguments.text and weights in QUANTIZED and name in checkpoints.REAL_MODELS:
+        if arguments.text and weights in QUANTIZED and name not in checkpoints.RANDOM_MODELS:
             comparison.score_text()
         shapes.append(comparison.result)
 
-    record = {"version": 1, **setup, "shapes": [dataclasses.asdict(shape) for shape in shapes]}
+    record = {
+        "version": 1,
+        **setup,
+        "limits": dataclasses.asdict(limits),
+        "shapes": [dataclasses.asdict(shape) for shape in shapes],
+    }
     path = arguments.json or arguments.work_dir / "results.json"
     path.write_text(json.dumps(record, indent=2) + "\n")
     print("; ".join(f"{key}: {value}" for key, value in setup.items() if value), end="\n\n")
-    print(markdown(shapes), end="")
+    print(markdown(shapes, limits), end="")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,11 @@
-"""Writes a Llama checkpoint as GGUF, so that llama-server runs the same weights."""
+"""Writes a checkpoint as GGUF, so that llama-server runs the same weights.
+
+The default models, two plain Llamas, are written here, which needs no PyTorch. Any other is left to
+llama.cpp's converter.
+"""
 
 import subprocess
+from dataclasses import dataclass
 from pathlib import Path
 
 import gguf
@@ -8,6 +13,7 @@ import numpy as np
 
 from checkpoints import Bf16, Checkpoint, Config
 
+PLAIN_LLAMAS = ["smollm2-135m", "llama-3.2-1b"]
 FILE_TYPES = {"bf16": gguf.LlamaFileType.MOSTLY_BF16, "f16": gguf.LlamaFileType.MOSTLY_F16}
 
 
@@ -66,13 +72,8 @@ def add_tensors(writer: gguf.GGUFWriter, checkpoint: Checkpoint, dtype: str) -> 
             writer.add_tensor(name, values.astype(np.float16) if bits.ndim == 2 else values)
 
 
-def export(checkpoint: Checkpoint, dtype: str, work_dir: Path) -> Path:
-    """Writes the file unless it is there already."""
-    path = work_dir / f"{checkpoint.name}-{dtype}.gguf"
-    if path.exists():
-        return path
-    partial = path.with_suffix(".partial")
-    writer = gguf.GGUFWriter(partial, "llama")
+def write_llama(checkpoint: Checkpoint, dtype: str, path: Path) -> None:
+    writer = gguf.GGUFWriter(path, "llama")
     writer.add_file_type(FILE_TYPES[dtype])
     add_dimensions(writer, checkpoint.config)
     add_tokenizer(writer, checkpoint)
@@ -81,17 +82,31 @@ def export(checkpoint: Checkpoint, dtype: str, work_dir: Path) -> Path:
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    return partial.rename(path)
 
 
-def quantize(checkpoint: Checkpoint, kind: str, work_dir: Path, llama_quantize: Path) -> Path:
-    """Has llama.cpp make a file such as Q4_K_M from the f16 one, unless it is there already."""
-    path = work_dir / f"{checkpoint.name}-{kind}.gguf"
-    if path.exists():
-        return path
-    partial = path.with_suffix(".partial")
-    command = [str(llama_quantize), str(export(checkpoint, "f16", work_dir)), str(partial), kind]
+def run(*arguments: str | Path) -> None:
+    command = [str(argument) for argument in arguments]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if result.returncode != 0:
         raise RuntimeError(f"{' '.join(command)} failed:\n{result.stderr[-2000:]}")
-    return partial.rename(path)
+
+
+@dataclass(frozen=True)
+class Exporter:
+    work_dir: Path
+    converter: list[str]  # the command that runs convert_hf_to_gguf.py
+    llama_quantize: Path
+
+    def file(self, checkpoint: Checkpoint, kind: str) -> Path:
+        """Of bf16, f16, or a type such as Q4_K_M. It is written unless it is there already."""
+        path = self.work_dir / f"{checkpoint.name}-{kind}.gguf"
+        if path.exists():
+            return path
+        partial = path.with_suffix(".partial")
+        if kind not in FILE_TYPES:
+            run(self.llama_quantize, self.file(checkpoint, "f16"), partial, kind)
+        elif checkpoint.name in PLAIN_LLAMAS:
+            write_llama(checkpoint, kind, partial)
+        else:
+            run(*self.converter, checkpoint.folder, "--outtype", kind, "--outfile", partial)
+        return partial.rename(path)

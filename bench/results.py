@@ -3,7 +3,17 @@
 from dataclasses import dataclass, field
 from statistics import median
 
+from work import Work
+
 MB = 10**6
+
+
+@dataclass(frozen=True)
+class Limits:
+    """As `sluice selftest --bench` measures them."""
+
+    bytes_per_s: float
+    operations_per_s: float  # in f32, so integer products can pass it
 
 
 @dataclass
@@ -12,6 +22,7 @@ class WorkloadResult:
 
     title: str
     memory_budget: int  # bytes
+    per_token: Work
     sluice: list[float] = field(default_factory=list)
     peer: dict[str, list[float]] = field(default_factory=dict)  # by setting
     peak_resident: int = 0  # bytes; Sluice's highest in any round
@@ -49,7 +60,24 @@ def perplexity_tables(shapes: list[ShapeResult]) -> list[str]:
     )
 
 
-def markdown(shapes: list[ShapeResult]) -> str:
+def shares_table(shapes: list[ShapeResult], limits: Limits) -> str:
+    rows = []
+    for shape in shapes:
+        for result in shape.workloads.values():
+            speed, work = median(result.sluice), result.per_token
+            needs = [f"{work.bytes / MB:.1f}", f"{work.operations / 1e9:.2f}"]
+            bandwidth = speed * work.bytes / limits.bytes_per_s
+            arithmetic = speed * work.operations / limits.operations_per_s
+            rows.append([shape.name, result.title, *needs, f"{bandwidth:.0%}", f"{arithmetic:.0%}"])
+    header = [
+        *["Shape", "Workload", "MB a token", "GFLOP a token"],
+        f"Sluice's share of {limits.bytes_per_s / 1e9:.1f} GB/s",
+        f"Of {limits.operations_per_s / 1e9:.0f} GFLOP/s",
+    ]
+    return table(header, rows)
+
+
+def markdown(shapes: list[ShapeResult], limits: Limits) -> str:
     speed, memory = [], []
     for shape in shapes:
         for result in shape.workloads.values():
@@ -66,6 +94,7 @@ def markdown(shapes: list[ShapeResult]) -> str:
                 ["Shape", "Workload", "Sluice tok/s", "llama-server tok/s", "Its setting", "Ratio"],
                 speed,
             ),
+            shares_table(shapes, limits),
             table(
                 ["Shape", "Workload", "Peak resident MB", "Weights + KV in use + 150 MB"], memory
             ),
