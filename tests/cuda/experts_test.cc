@@ -71,15 +71,18 @@ class Layer {
     device_.write(ids_.data(), std::as_bytes(std::span(chosen_)));
   }
 
-  // All of the output, after the first `rows` have been run in pieces.
-  std::vector<float> run(int rows, int piece = kWhole, StepKind kind = {}) {
+  // All of the output, after a step of the first `rows`.
+  std::vector<float> run(int rows, StepKind kind = {}) {
     device_.write(out_.matrix().data, std::as_bytes(std::span(before_)));
-    const Assignments all{ids_.data<ExpertId>(), sizes_.active, weights_.data<float>(),
-                          sizes_.active};
-    in_steps(device_, rows, piece, kind, [&](int first, int count) {
-      device_.run(Experts{in_.matrix().slice(first, count), norm_, all.from(first), &up,
-                          problem_.activation, &down, out_.matrix().slice(first, count)});
-    });
+    device_.begin(kind);
+    device_.run(Experts{.in = in_.matrix().slice(0, rows),
+                        .norm = norm_,
+                        .assignments = {ids_.data<ExpertId>(), sizes_.active,
+                                        weights_.data<float>(), sizes_.active},
+                        .up = &up,
+                        .activation = problem_.activation,
+                        .down = &down,
+                        .out = out_.matrix().slice(0, rows)});
     return out_.values();
   }
 
@@ -177,22 +180,24 @@ TEST_CASE("experts run by each method, whether or not they share their inputs", 
   }
 }
 
-// The pieces and the SMs are such that the first product meets every tile that it has.
+// The rows and the SMs are such that the first product meets every tile that it has.
 void expect_bits_of_linears(const ExpertsCase& problem) {
   INFO(problem.describe());
   std::vector<float> expected;
   std::set<int> tiles;
   std::set<bool> splits;
-  for (const auto& [piece, multiprocessors] : {std::pair{70, 1}, {40, 3}, {20, 1}, {5, 16}}) {
+  for (const auto& [rows, multiprocessors] : {std::pair{50, 1}, {26, 3}, {14, 1}, {5, 16}}) {
     const Multiprocessors so_many(multiprocessors);
     const auto device = make_device();
     Layer layer(*device, problem, 37);
     if (expected.empty()) expected = layer.run_as_linears(problem.rows);
-    CAPTURE(piece);
-    CHECK(same_bits(expected, layer.run(problem.rows, piece)));
-    const GemmPlan plan = plan_grouped(read_traits(), problem.up_shape(), problem.sizes.experts,
-                                       piece * problem.sizes.active)
-                              .plan;
+    const std::vector<float> result = layer.run(rows);
+    const int values = rows * problem.sizes.hidden;
+    CAPTURE(rows);
+    CHECK(same_bits(std::span(expected).first(values), std::span(result).first(values)));
+    const int pairs = rows * problem.sizes.active;
+    const GemmPlan plan =
+        plan_grouped(read_traits(), problem.up_shape(), problem.sizes.experts, pairs).plan;
     tiles.insert(plan.tile);
     splits.insert(plan.split);
   }
@@ -202,7 +207,7 @@ void expect_bits_of_linears(const ExpertsCase& problem) {
 }
 
 TEST_CASE("in every tile, split or not, an expert gives the bits of two Linears") {
-  ExpertsCase problem{.rows = 70, .sizes = {3, 2, 17 * kSliceCols - 8, 40}, .bias = true};
+  ExpertsCase problem{.rows = 50, .sizes = {3, 2, 17 * kSliceCols - 8, 40}, .bias = true};
   for (const DType type : {DType::kBF16, DType::kF16}) {
     problem.type = type;
     expect_bits_of_linears(problem);
@@ -270,7 +275,7 @@ TEST_CASE("one graph serves any routing, and any rows of its bucket", "[sanitize
     ++problem.seed;
     problem.used = used;
     layer.route(problem.chosen());
-    CHECK(same_bits(layer.run(rows, kWhole, kDecode), layer.run_as_linears(rows)));
+    CHECK(same_bits(layer.run(rows, kDecode), layer.run_as_linears(rows)));
   }
   if (gpusim() == nullptr) return;
   CHECK(gpusim()->calls("cudaStreamBeginCapture") == 1);
@@ -351,7 +356,7 @@ double read_by_one_row(ExpertsCase problem) {
         1.05 * problem.sizes.experts * packed);
 
   gpusim()->reset();
-  const std::vector<float> result = layer.run(1, kWhole, kDecode);
+  const std::vector<float> result = layer.run(1, kDecode);
   const GpusimCounts all = gpusim()->counts("");
   const double read = static_cast<double>(all.unique_load_bytes) / (problem.sizes.active * packed);
   CAPTURE(read);

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -160,6 +162,7 @@ TEST_CASE("cuBLASLt takes large inexact steps, with any epilogue", "[sanitize]")
       {{.shape = kPlain, .norm = true, .narrow_out = true}, 1, 0},
       {{.shape = kPlain, .norm = true, .narrow_out = true, .margin = 8}, 1, 1},
       {{.shape = kPlain, .bias = true, .accumulate = true, .narrow_in = true}, 2, 2},
+      {{.shape = kPlain, .norm = true, .narrow_out = true, .scaled = true}, 1, 1},
       {{.shape = {DType::kF16, 21, 50}, .narrow_in = true, .narrow_out = true}, 1, 2},
       {{.shape = {DType::kF16, 32, 64, true},
         .bias = true,
@@ -182,6 +185,46 @@ TEST_CASE("cuBLASLt takes large inexact steps, with any epilogue", "[sanitize]")
       CHECK(library_calls() == calls);
     }
   }
+}
+
+// An inexact product of inputs up to 24, whose sums are about 8, added to ones. `op` has the rest.
+std::vector<float> large_sums(Device& device, const WeightShape& shape, Linear op, int rows) {
+  device.reserve({.rows = rows, .linear_inputs = shape.cols, .linear_outputs = 2 * shape.rows});
+  const Weight weight = load_random_weight(device, shape, false, 0);
+  const Tensor in(device, Random(0).values(rows * shape.cols, 24), shape.cols, shape.type);
+  const Tensor out(device, std::vector(rows * shape.outputs(), 1.0F), shape.outputs());
+  op.in = in.matrix();
+  op.weight = &weight;
+  op.out = out.matrix();
+  op.accumulate = true;
+  device.begin(kInexact);
+  device.run(op);
+  return out.values();
+}
+
+std::vector<float> checked_large_sums(const WeightShape& shape, const Linear& op, int rows) {
+  std::vector<float> result = large_sums(*make_device(), shape, op, rows);
+  const Tolerance allowed{.relative = 1e-4, .cols = shape.outputs()};
+  CHECK(allowed.share_used(result,
+                           large_sums(*reference::make_device(shape.type), shape, op, rows)) <= 1);
+  return result;
+}
+
+TEST_CASE("cuBLASLt applies a scale by itself") {
+  if (gpusim() != nullptr) gpusim()->reset();
+  checked_large_sums({DType::kBF16, 24, 64}, {.scale = 0.22F}, kLibraryRows);
+  if (gpusim() == nullptr) return;
+  CHECK(library_calls() == 1);
+  CHECK(gpusim()->counts("finish_rows").launches == 0);
+}
+
+TEST_CASE("the clamped SwiGLU holds both halves within its limit") {
+  const std::vector<float> result =
+      checked_large_sums({DType::kBF16, 64, 64, true}, {.activation = Activation::kClampedSwiglu},
+                         GENERATE(9, int{kLibraryRows}));
+  const auto [least, most] = std::ranges::minmax(result);
+  CHECK(std::abs(least - (1 + kSwigluLimit * (1 - kSwigluLimit))) < 1e-3);
+  CHECK(std::abs(most - (1 + kSwigluLimit * (1 + kSwigluLimit))) < 1e-3);
 }
 
 TEST_CASE("cuBLASLt serves a large decode step, which is replayed as a graph") {

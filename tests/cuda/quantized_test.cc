@@ -338,14 +338,19 @@ TEST_CASE("up to 32 rows, a weight-only product reads at most 1.1 times its pack
     const GpusimCounts all = counts_of_decode(shape, rows);
     const double read = static_cast<double>(all.unique_load_bytes) / shape.packed_bytes();
     const GpusimCounts loops = gpusim()->loop_counts("");
-    const double wide = static_cast<double>(loops.global_bytes_by_width[4]) /
-                        static_cast<double>(loops.global_load_bytes + loops.global_store_bytes);
+    // Outside all loops but that over the tiles, a thread loads the row count and its exponents.
+    const GemmPlan plan = plan_quantized({shape, rows, kH100Multiprocessors}, method_of(shape));
+    const std::size_t once = 2 * sizeof(int) * plan.blocks() * kPanelTiles[plan.tile].threads();
+    const double wide =
+        static_cast<double>(loops.global_bytes_by_width[4]) /
+        static_cast<double>(loops.global_load_bytes + loops.global_store_bytes - once);
     const std::string format = formats[index].describe();
     CAPTURE(format, rows, read, wide, all.bank_conflicts);
     CHECK(all.launches == 1);
     CHECK(read >= 1);
     CHECK(read <= 1.1);
     CHECK(wide >= 0.99);
+    CHECK(wide <= 1);
     CHECK(all.bank_conflicts == 0);
     CHECK(all.local_bytes == 0);
   }

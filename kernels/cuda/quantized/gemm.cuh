@@ -37,15 +37,45 @@ __device__ __forceinline__ void for_each_sum(const Visit& visit) {
   }
 }
 
+// A value for each of a warp's rows. A lane needs those of up to 16, but holds only two.
+template <class Tile, class T>
+class WarpRows {
+ public:
+  // `value_of` takes a row of the input.
+  template <class ValueOf>
+  __device__ WarpRows(const Share& share, const ValueOf& value_of) {
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) {
+      held_[i] = value_of(share.source(Tile::warp_row() + i * kWarpSize + lane_index()));
+    }
+  }
+
+  // All lanes must ask for the same fragment.
+  __device__ T at(int fragment, int row) const {
+    return __shfl_sync(kAllLanes, held_[fragment / 4], fragment % 4 * 8 + row);
+  }
+
+ private:
+  static constexpr int kHeld = ceil_div(Tile::kRowFragments, 4);
+
+  T held_[kHeld];
+};
+
 template <class Tile>
 __device__ __forceinline__ void apply_factors(const Quad& of_features, const float* of_rows,
                                               const Share& share, typename Tile::Sums& sums) {
   for_each_sum<Tile>([&](int i, int j, int k) { sums[i][j][k] *= of_features.at[2 * i + k / 2]; });
   if (of_rows == nullptr) return;
-  const int first = Tile::warp_row() + lane_index() % 4 * 2;
-  for_each_sum<Tile>([&](int i, int j, int k) {
-    sums[i][j][k] *= __ldg(of_rows + share.source(first + 8 * j + k % 2));
-  });
+  const WarpRows<Tile, float> factors(share, [&](int row) { return __ldg(of_rows + row); });
+#pragma unroll
+  for (int n = 0; n < 2 * Tile::kRowFragments; ++n) {
+    const float factor = factors.at(n / 2, lane_index() % 4 * 2 + n % 2);
+#pragma unroll
+    for (auto& strip : sums) {
+      strip[n / 2][n % 2] *= factor;
+      strip[n / 2][n % 2 + 2] *= factor;
+    }
+  }
 }
 
 // The outliers are too few for a pipeline of their own. They wait in L2 instead.
@@ -64,7 +94,8 @@ __device__ __forceinline__ void add_outliers(const QuantizedGemmParams& params,
                                              typename Tile::Sums& sums) {
   const PanelLayout& layout = params.weight.layout;
   const int steps = layout.outlier_steps();
-  const int first = Tile::warp_row() + lane_index() / 4;
+  if (steps == 0) return;
+  const WarpRows<Tile, int> first_steps(share, [&](int row) { return row * steps; });
   const auto* weights = reinterpret_cast<const uint4*>(table + layout.outliers_at) + lane_index();
   const auto* inputs = reinterpret_cast<const uint2*>(params.in.outliers) + lane_index() % 4;
 #pragma unroll 1
@@ -78,7 +109,7 @@ __device__ __forceinline__ void add_outliers(const QuantizedGemmParams& params,
     }
 #pragma unroll
     for (int j = 0; j < Tile::kRowFragments; ++j) {
-      b[j] = __ldg(inputs + (share.source(first + 8 * j) * steps + step) * 4);
+      b[j] = __ldg(inputs + (first_steps.at(j, lane_index() / 4) + step) * 4);
     }
     const auto multiply = [&]<DType kType>() {
       for_each_sum<Tile>([&](int i, int j, int k) {
