@@ -147,7 +147,10 @@ TEST_CASE("a mixed batch splits both its tilings and matches the reference", "[s
                               .lengths = {1, 1600, 300, 40},
                               .cached = {0, 1594, 299, 0},
                               .norm = true,
-                              .rope = true};
+                              .rope = true,
+                              .norms_span_heads = true,
+                              .clipped = true,
+                              .sinks = true};
   expect_pass(check(*cuda::make_device(), problem, {.pieces = {1}, .inexact = false}));
 }
 
@@ -155,7 +158,8 @@ TEST_CASE("groups of any size match the reference") {
   const auto device = cuda::make_device();
   // From 17, a single row takes the tall tiling; 71 heads of 256 take two of its tiles.
   for (const Heads heads : {Heads{3, 3, 64}, {32, 2, 32}, {17, 1, 64}, {71, 1, 256}}) {
-    const AttentionCase problem{.heads = heads, .lengths = {67, 3}, .cached = {62, 0}};
+    const AttentionCase problem{
+        .heads = heads, .lengths = {67, 3}, .cached = {62, 0}, .sinks = heads.query != 32};
     expect_pass(check(*device, problem, {.pieces = {1}, .inexact = false}));
   }
 }
@@ -178,7 +182,8 @@ TEST_CASE("a position has the same bits whole or split, on any number of SMs") {
                               .heads = {4, 1, size},
                               .lengths = {1810},
                               .cached = {1810 - 4096 / size},
-                              .window = window};
+                              .window = window,
+                              .sinks = size != 256};
   INFO(problem.describe());
   const auto run = [&](int multiprocessors, int piece, bool split) {
     INFO(multiprocessors << " SMs, pieces of " << piece);
@@ -226,14 +231,42 @@ TEST_CASE("a window reads no block that has slid out of it") {
 TEST_CASE("queries and keys have norms of their own, with bias and centring") {
   const AttentionCase like{.type = DType::kF16, .heads = {3, 1, 24}, .norm = true};
   const bool on_queries = GENERATE(true, false);
+  const bool span_heads = GENERATE(true, false);
   expect_reference(like, [&](Device& device) {
     Rig rig(device, {.rows = 9, .heads = like.heads, .sequences = 1, .context = 9}, like.type);
-    const Buffer scale = device.upload(Random(1).values(like.heads.size, 1));
-    const Buffer bias = device.upload(Random(2).values(like.heads.size, 1));
+    const Buffer scale = device.upload(Random(1).values(like.heads.query_width(), 1));
+    const Buffer bias = device.upload(Random(2).values(like.heads.query_width(), 1));
+    rig.op.norms_span_heads = span_heads;
     (on_queries ? rig.op.query_norm : rig.op.key_norm) = {scale.data<float>(), bias.data<float>(),
                                                           1e-2F, true};
     return rig.step({{0, 0, 9}});
   });
+}
+
+TEST_CASE("norms may span more heads than a block takes at once") {
+  const AttentionCase problem{.type = DType::kF16,
+                              .heads = {18, 9, 128},
+                              .lengths = {3},
+                              .cached = {0},
+                              .norm = true,
+                              .rope = true,
+                              .norms_span_heads = true,
+                              .clipped = true};
+  expect_pass(check(*cuda::make_device(), problem, {.pieces = {1}, .inexact = false}));
+}
+
+TEST_CASE("a sink may take all of the attention, or none") {
+  const auto device = cuda::make_device();
+  Rig rig(*device, {.rows = 270, .heads = {2, 1, 16}, .sequences = 1, .context = 271}, DType::kF16);
+  const auto run = [&](const Buffer& sinks) {
+    rig.op.sinks = sinks.data<float>();
+    std::vector<float> values = rig.step({{0, 0, 270}});
+    append(values, rig.step({{0, 270, 1}}, kDecode));
+    return values;
+  };
+  const auto sinks_of = [&](float score) { return device->upload(std::vector(2, score)); };
+  CHECK(same_bits(run(sinks_of(-std::numeric_limits<float>::infinity())), run({})));
+  CHECK(std::ranges::all_of(run(sinks_of(1000)), [](float value) { return value == 0; }));
 }
 
 TEST_CASE("scores in the billions pick out one value") {

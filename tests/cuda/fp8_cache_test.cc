@@ -27,7 +27,10 @@ TEST_CASE("every width matches the reference, as prefill and as decode, with no 
                                 .cached = {62, 0, 0},
                                 .window = size == 80 ? 20 : 0,
                                 .norm = size % 64 == 0,
-                                .rope = true};
+                                .rope = true,
+                                .norms_span_heads = size == 128,
+                                .clipped = size % 16 != 0,
+                                .sinks = size <= 80};
     expect_pass(check(*device, problem.in_e4m3(), {.pieces = {1}, .inexact = false}));
   }
   if (skipped_on_hardware()) return;
@@ -38,9 +41,12 @@ TEST_CASE("every width matches the reference, as prefill and as decode, with no 
 
 TEST_CASE("a position has the same bits whole or split") {
   if (skipped_on_hardware()) return;
-  const AttentionCase problem =
-      AttentionCase{.type = DType::kF16, .heads = {8, 1, 64}, .lengths = {540}, .cached = {532}}
-          .in_e4m3();
+  const AttentionCase problem = AttentionCase{.type = DType::kF16,
+                                              .heads = {8, 1, 64},
+                                              .lengths = {540},
+                                              .cached = {532},
+                                              .sinks = true}
+                                    .in_e4m3();
   const auto run = [&](int multiprocessors, int piece, bool split) {
     const Multiprocessors gpu(multiprocessors);
     gpusim()->reset();

@@ -109,6 +109,7 @@ TEST_CASE("one launch and one graph serve a bucket, and read each logit once") {
   if (skipped_on_hardware()) return;
   constexpr int kExperts = 128;
   constexpr int kActive = 8;
+  constexpr int kRows = 5 + 6 + 7 + 8;
   Rig rig(Random(0).values(8 * kExperts, 3), kExperts, kActive);
   gpusim()->reset();
   for (int rows = 5; rows <= 8; ++rows) {
@@ -119,8 +120,9 @@ TEST_CASE("one launch and one graph serve a bucket, and read each logit once") {
   const GpusimCounts counts = gpusim()->counts("route_rows");
   CHECK(counts.launches == 4);
   // Each lane of each block also reads the row count.
-  CHECK(counts.global_load_bytes == sizeof(float) * ((5 + 6 + 7 + 8) * kExperts + 4 * 8 * 32));
-  CHECK(counts.bank_conflicts == 0);
+  CHECK(counts.global_load_bytes == sizeof(float) * (kRows * kExperts + 4 * 8 * 32));
+  // A row's chosen scores lie anywhere, so the one request that reads them may conflict.
+  CHECK(counts.bank_conflicts <= kRows * (kExperts / 32 - 1));
 }
 
 }  // namespace

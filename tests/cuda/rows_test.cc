@@ -16,8 +16,8 @@ TEST_CASE("Embed and Gather copy rows of any width") {
 TEST_CASE("Rows may be wider than one pass of a block", "[sanitize]") {
   const auto device = cuda::make_device();
   for (const auto& [type, cols] : {std::pair{DType::kBF16, 2056}, {DType::kF16, 301}}) {
-    expect_pass(
-        check(*device, LookupCase{.rows = 3, .shape = {type, 9, cols}, .accumulate = true}));
+    expect_pass(check(
+        *device, LookupCase{.rows = 3, .shape = {type, 9, cols}, .accumulate = true, .scale = 12}));
   }
 }
 

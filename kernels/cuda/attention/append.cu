@@ -68,26 +68,64 @@ __device__ float head_sum(float value, int lanes) {
   return value;
 }
 
-// The whole warp calls this. Lanes beyond the end of a head hold zeros and have no scale.
-__device__ void normalize(Share& x, const Norm& norm, int first, int size, int lanes) {
-  const float per_element = __fdividef(1, static_cast<float>(size));
-  float sum = 0;
-  for_each_element([&](int side, int i) { sum += x.at[side][i]; });
-  sum = head_sum(sum, lanes);
-  const float mean = norm.centered ? sum * per_element : 0;
+// What a norm subtracts, and then multiplies by.
+struct Moments {
+  float mean;
+  float factor;
+};
 
-  float squares = 0;
-  for_each_element([&](int side, int i) {
-    x.at[side][i] -= mean;
-    squares = fmaf(x.at[side][i], x.at[side][i], squares);
+// The whole warp calls this. `total(add)` folds `add(sum, element)` over the `count` elements.
+template <class Total>
+__device__ Moments measure(const Norm& norm, int count, Total total) {
+  const float per_element = __fdividef(1, static_cast<float>(count));
+  float mean = 0;
+  if (__any_sync(kAllLanes, norm.centered)) {
+    const float all = total([](float sum, float element) { return sum + element; });
+    if (norm.centered) mean = all * per_element;
+  }
+  const float squares =
+      total([&](float sum, float element) { return fmaf(element - mean, element - mean, sum); });
+  return {mean, rsqrtf(fmaf(squares, per_element, norm.epsilon))};
+}
+
+// Lanes beyond the end of a head hold zeros, and have an empty norm.
+__device__ Moments measure_head(const Share& x, const Norm& norm, int size, int lanes) {
+  return measure(norm, size, [&](auto add) {
+    float sum = 0;
+    for_each_element([&](int side, int i) { sum = add(sum, x.at[side][i]); });
+    return head_sum(sum, lanes);
   });
-  const float factor = rsqrtf(fmaf(head_sum(squares, lanes), per_element, norm.epsilon));
-  if (norm.scale == nullptr) return;
+}
 
-  const Share scale = load_floats(norm.scale + first, size / 2);
-  const Share bias = norm.bias == nullptr ? Share{} : load_floats(norm.bias + first, size / 2);
+// Of `count` neighbouring elements, in whole chunks.
+template <DType kType>
+__device__ Moments measure_span(const std::uint16_t* span, const Norm& norm, int count) {
+  return measure(norm, count, [&](auto add) {
+    float sum = 0;
+#pragma unroll 4
+    for (int chunk = lane_index(); chunk < count / kChunkElements; chunk += kWarpSize) {
+      const Share x = load_narrow<kType>(span + chunk * kChunkElements, kRun);
+      for_each_element([&](int side, int i) { sum = add(sum, x.at[side][i]); });
+    }
+    return warp_sum(sum);
+  });
+}
+
+// `first` is the share's place in the norm's vectors.
+__device__ void normalize(Share& x, const Norm& norm, Moments moments, int first, int half) {
+  if (norm.scale == nullptr) return;
+  const Share scale = load_floats(norm.scale + first, half);
+  const Share bias = norm.bias == nullptr ? Share{} : load_floats(norm.bias + first, half);
   for_each_element([&](int side, int i) {
-    x.at[side][i] = fmaf(x.at[side][i] * factor, scale.at[side][i], bias.at[side][i]);
+    const float unit = (x.at[side][i] - moments.mean) * moments.factor;
+    x.at[side][i] = fmaf(unit, scale.at[side][i], bias.at[side][i]);
+  });
+}
+
+// A NaN stays one.
+__device__ void clip(Share& x, float limit) {
+  for_each_element([&](int side, int i) {
+    if (fabsf(x.at[side][i]) > limit) x.at[side][i] = copysignf(limit, x.at[side][i]);
   });
 }
 
@@ -102,48 +140,85 @@ __device__ void rotate(Share& x, const Share& rotation) {
   }
 }
 
+// `head` counts the keys' heads and then the values'.
 template <DType kType>
-__global__ void __launch_bounds__(AppendParams::kThreads) attention_append(const AppendParams p) {
-  const std::size_t row = blockIdx.x;
-  const std::int32_t slot = __ldg(p.slots + row);
-  if (slot == AppendParams::kNoSlot) return;
+__device__ void store_in_cache(const AppendParams& p, const Share& x, int slot, int head,
+                               int first) {
+  const bool is_value = head >= p.heads.kv;
+  const int page = page_bytes(p.heads, p.cache.type);
+  std::byte* cached =
+      key_page(p.cache, page, slot / kBlockTokens, is_value ? head - p.heads.kv : head) +
+      (is_value ? page : 0) + slot % kBlockTokens * page_row_bytes(p.heads, p.cache.type);
+  if (p.cache.type == KvType::kFp8) {
+    store_e4m3(x, cache_scale(p.cache, head), cached, first, p.heads.size);
+  } else {
+    store_narrow<kType>(x, reinterpret_cast<std::uint16_t*>(cached) + first, p.heads.size / 2);
+  }
+}
 
+// The work of one of the row's lanes. `spans` are the moments of all its queries, and of its keys.
+template <DType kType>
+__device__ void append_share(const AppendParams& p, std::uint16_t* qkv, int slot, int lane,
+                             const Moments* spans) {
   const Heads& heads = p.heads;
   const int half = heads.size / 2;
-  const int thread = static_cast<int>(blockIdx.y * AppendParams::kThreads + threadIdx.x);
-  const int head = thread / p.lanes_per_head;
-  const int first = thread % p.lanes_per_head * kRun;
-  const bool is_live = head < heads.query + 2 * heads.kv && first < half;
+  const int head = lane / p.lanes_per_head;
+  const int first = lane % p.lanes_per_head * kRun;
+  const bool is_live = lane < p.row_lanes() && first < half;
   const bool is_query = head < heads.query;
   const bool is_value = head >= heads.query + heads.kv;
 
-  std::uint16_t* place = p.qkv + (row * (heads.query + 2 * heads.kv) + head) * heads.size + first;
+  std::uint16_t* place = qkv + head * heads.size + first;
   Share x = is_live ? load_narrow<kType>(place, half) : Share{};
-  if (p.query_norm.scale != nullptr || p.key_norm.scale != nullptr) {
-    Norm norm;
-    if (is_live && is_query) norm = p.query_norm;
-    if (is_live && !is_query && !is_value) norm = p.key_norm;
-    normalize(x, norm, first, heads.size, p.lanes_per_head);
+  Norm norm;
+  if (is_live && is_query) norm = p.query_norm;
+  if (is_live && !is_query && !is_value) norm = p.key_norm;
+  if (p.norms_span_heads) {
+    const int heads_before = is_query ? head : head - heads.query;
+    normalize(x, norm, spans[is_query ? 0 : 1], heads_before * heads.size + first, half);
+  } else if (p.query_norm.scale != nullptr || p.key_norm.scale != nullptr) {
+    normalize(x, norm, measure_head(x, norm, heads.size, p.lanes_per_head), first, half);
   }
   if (!is_live) return;
+  clip(x, p.clip);
   if (p.rotations != nullptr && !is_value) {
-    rotate(x, load_floats(p.rotations + row * heads.size + first, half));
+    rotate(x, load_floats(p.rotations + std::size_t{blockIdx.x} * heads.size + first, half));
   }
 
-  const bool is_e4m3 = p.cache.type == KvType::kFp8;
-  if (is_query) {
-    return is_e4m3 ? store_narrow<DType::kF16>(x, place, half)
-                   : store_narrow<kType>(x, place, half);
-  }
-  const int page = page_bytes(heads, p.cache.type);
-  const int kv_head = head - heads.query - (is_value ? heads.kv : 0);
-  std::byte* cached = key_page(p.cache, page, slot / kBlockTokens, kv_head) +
-                      (is_value ? page : 0) +
-                      slot % kBlockTokens * page_row_bytes(heads, p.cache.type);
-  if (is_e4m3) {
-    store_e4m3(x, cache_scale(p.cache, head - heads.query), cached, first, heads.size);
+  if (!is_query) {
+    store_in_cache<kType>(p, x, slot, head - heads.query, first);
+  } else if (p.cache.type == KvType::kFp8) {
+    store_narrow<DType::kF16>(x, place, half);
   } else {
-    store_narrow<kType>(x, reinterpret_cast<std::uint16_t*>(cached) + first, half);
+    store_narrow<kType>(x, place, half);
+  }
+}
+
+template <DType kType>
+__global__ void __launch_bounds__(AppendParams::kSpanThreads, 2)
+    attention_append(const AppendParams p) {
+  const std::int32_t slot = __ldg(p.slots + blockIdx.x);
+  if (slot == AppendParams::kNoSlot) return;
+  const int query_width = p.heads.query * p.heads.size;
+  const int key_width = p.heads.kv * p.heads.size;
+  std::uint16_t* qkv = p.qkv + std::size_t{blockIdx.x} * (query_width + 2 * key_width);
+
+  __shared__ Moments spans[2];
+  if (p.norms_span_heads) {
+    if (warp_index() < 2) {
+      const Moments moments = warp_index() == 0
+                                  ? measure_span<kType>(qkv, p.query_norm, query_width)
+                                  : measure_span<kType>(qkv + query_width, p.key_norm, key_width);
+      if (lane_index() == 0) spans[warp_index()] = moments;
+    }
+    __syncthreads();
+  }
+  // A warp goes round whole, for the sake of its shuffles.
+  const auto first = static_cast<int>(blockIdx.y * blockDim.x) + warp_index() * kWarpSize;
+  const auto stride = static_cast<int>(gridDim.y * blockDim.x);
+#pragma unroll 1
+  for (int lanes = first; lanes < p.row_lanes(); lanes += stride) {
+    append_share<kType>(p, qkv, slot, lanes + lane_index(), spans);
   }
 }
 

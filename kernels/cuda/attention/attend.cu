@@ -36,7 +36,8 @@ class TaskRunner {
   __device__ void run() {
     start_pipeline();
     const bool is_whole = task_.first_partial == Task::kWhole;
-    Sums total;
+    Sums total{.softmax = {first_softmax(p_, task_, head_, Warp::query(0)),
+                           first_softmax(p_, task_, head_, Warp::query(1))}};
     Warp::park(total, lot());
     for (int index = 0; tile_ < task_.end; ++index) {
       const Sums segment = sum_segment();

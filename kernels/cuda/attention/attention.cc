@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <limits>
 #include <numbers>
 
 #include "base/error.h"
@@ -115,17 +116,21 @@ Plan make_plan(Step& step, const Attention& op) {
 void record_append(Step& step, const Attention& op, const Plan& plan) {
   const auto lanes =
       static_cast<int>(std::bit_ceil(static_cast<unsigned>(op.heads.size / kChunkElements)));
-  const int threads = (op.heads.query + 2 * op.heads.kv) * lanes;
+  const AppendParams params{.qkv = op.qkv.row<std::uint16_t>(0),
+                            .slots = plan.slots,
+                            .rotations = op.rotations ? op.rotations->row(0) : nullptr,
+                            .query_norm = op.query_norm.value_or(Norm{}),
+                            .key_norm = op.key_norm.value_or(Norm{}),
+                            .norms_span_heads = op.norms_span_heads,
+                            .clip = op.clip > 0 ? op.clip : std::numeric_limits<float>::infinity(),
+                            .cache = op.cache,
+                            .heads = op.heads,
+                            .lanes_per_head = lanes};
+  const int groups = ceil_div(params.row_lanes(), AppendParams::kThreads);
   step.launch(append_kernel(op.qkv.type),
-              {dim3(plan.rows, ceil_div(threads, AppendParams::kThreads)), AppendParams::kThreads},
-              {.qkv = op.qkv.row<std::uint16_t>(0),
-               .slots = plan.slots,
-               .rotations = op.rotations ? op.rotations->row(0) : nullptr,
-               .query_norm = op.query_norm.value_or(Norm{}),
-               .key_norm = op.key_norm.value_or(Norm{}),
-               .cache = op.cache,
-               .heads = op.heads,
-               .lanes_per_head = lanes});
+              op.norms_span_heads ? Grid{dim3(plan.rows), AppendParams::kSpanThreads}
+                                  : Grid{dim3(plan.rows, groups), AppendParams::kThreads},
+              params);
 }
 
 void record_pass(Step& step, const Attention& op, const Pass& pass) {
@@ -140,7 +145,8 @@ void record_pass(Step& step, const Attention& op, const Pass& pass) {
       .group = op.heads.group(),
       .segment_tokens = segment_tokens(op.heads),
       .window = op.window > 0 ? std::min(op.window, kEndlessWindow) : kEndlessWindow,
-      .scale = op.scale * std::numbers::log2e_v<float>};
+      .scale = op.scale * std::numbers::log2e_v<float>,
+      .sinks = op.sinks};
   step.launch(
       attend_kernel(op.qkv.type, op.cache.type, pass.tiling),
       {dim3(pass.counts.tasks * op.heads.kv), pass.tiling.threads(), pass.tiling.shared_bytes()},

@@ -47,11 +47,13 @@ struct Partials {
   }
 };
 
-// Norms and rotates queries in place, and keys on their way into the cache along with the values.
-// With an E4M3 cache, queries become f16.
-// The grid is (rows, groups of heads).
+// Norms, clips and rotates queries in place, and keys on their way into the cache along with the
+// values. With an E4M3 cache, queries become f16.
+// The grid is (rows, groups of heads). If norms span heads, a row has a single block of
+// kSpanThreads, because no query may be overwritten before all are measured.
 struct AppendParams {
   static constexpr int kThreads = 128;
+  static constexpr int kSpanThreads = 512;
   static constexpr std::int32_t kNoSlot = -1;
 
   std::uint16_t* qkv;
@@ -59,9 +61,13 @@ struct AppendParams {
   const float* rotations;     // optional
   Norm query_norm;            // none without a scale
   Norm key_norm;
+  bool norms_span_heads;
+  float clip;  // never 0
   KvPages cache;
   Heads heads;
   int lanes_per_head;  // a power of two, with a lane for each chunk
+
+  constexpr int row_lanes() const { return (heads.query + 2 * heads.kv) * lanes_per_head; }
 };
 
 // For attend, the grid has a block for each KV head of each task. For merge it is (tasks, KV heads,
@@ -79,8 +85,9 @@ struct AttendParams {
   Heads heads;
   int group;
   int segment_tokens;
-  int window;   // never 0
-  float scale;  // times log2(e)
+  int window;          // never 0
+  float scale;         // times log2(e)
+  const float* sinks;  // optional
 };
 
 using AppendKernel = void (*)(AppendParams);

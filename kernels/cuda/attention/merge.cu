@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(AttendParams::kMergeThreads)
   if (query >= task.queries) return;
 
   const int segments = ceil_div(task.end, p.segment_tokens) - task.begin / p.segment_tokens;
-  Softmax total = empty_softmax();
+  Softmax total = first_softmax(p, task, head, query);
   float4 sum{};
   for (int batch = 0; batch < segments; batch += kBatch) {
     float2 softmax[kBatch] = {};

@@ -1,8 +1,9 @@
 // The arithmetic that joins segments. A whole task and a merge both use just this, in order of
-// position and starting from nothing, which is why they agree bit for bit.
+// position and starting from first_softmax(), which is why they agree bit for bit.
 #pragma once
 
 #include <cfloat>
+#include <numbers>
 
 #include "kernels/cuda/attention/kernels.h"
 
@@ -17,6 +18,14 @@ __device__ __forceinline__ float power_of_two(float exponent) {
 
 // Over no positions. The maximum is finite so that a difference of two is never NaN.
 __device__ __forceinline__ Softmax empty_softmax() { return {-FLT_MAX, 0}; }
+
+// What a query's total starts as. A sink is one more position, whose value is zero.
+__device__ __forceinline__ Softmax first_softmax(const AttendParams& p, const Task& task,
+                                                 int kv_head, int query) {
+  if (p.sinks == nullptr) return empty_softmax();
+  const unsigned member = static_cast<unsigned>(task.first_query + query) % p.group;
+  return {__ldg(p.sinks + kv_head * p.group + member) * std::numbers::log2e_v<float>, 1};
+}
 
 // Adds a segment's sum to a total.
 struct Join {

@@ -14,21 +14,22 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) embed(const EmbedParam
   if (row >= *p.ids.count) return;
   const std::uint16_t* in = p.table + static_cast<std::size_t>(p.ids.values[row]) * p.pitch;
   float* out = p.out + static_cast<std::size_t>(row) * p.cols;
-  const auto widened = [&](std::uint32_t pair) {
-    return p.is_f16 ? unpack<DType::kF16>(pair) : unpack<DType::kBF16>(pair);
+  const auto scaled = [&](std::uint32_t bits) {
+    const float2 pair = p.is_f16 ? unpack<DType::kF16>(bits) : unpack<DType::kBF16>(bits);
+    return float2{pair.x * p.scale, pair.y * p.scale};
   };
 
   if (!p.aligned) {
     for (int col = static_cast<int>(threadIdx.x); col < p.cols; col += kThreads) {
-      const float value = widened(in[col]).x;
+      const float value = scaled(in[col]).x;
       out[col] = p.accumulate ? out[col] + value : value;
     }
     return;
   }
   for (int quad = static_cast<int>(threadIdx.x); quad < p.cols / 4; quad += kThreads) {
     const uint2 bits = reinterpret_cast<const uint2*>(in)[quad];
-    const float2 low = widened(bits.x);
-    const float2 high = widened(bits.y);
+    const float2 low = scaled(bits.x);
+    const float2 high = scaled(bits.y);
     float4 value{low.x, low.y, high.x, high.y};
     float4* target = reinterpret_cast<float4*>(out) + quad;
     if (p.accumulate) {

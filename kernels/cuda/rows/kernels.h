@@ -21,6 +21,7 @@ struct EmbedParams {
   float* out;
   int pitch;
   int cols;
+  float scale;
   bool is_f16;
   bool accumulate;
   bool aligned;  // every row of `out`, to 16 bytes

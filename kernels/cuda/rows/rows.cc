@@ -42,6 +42,7 @@ void record_embed(Step& step, const Embed& op) {
                           .out = op.out.row(0),
                           .pitch = WeightLayout{shape}.pitch(),
                           .cols = shape.cols,
+                          .scale = op.scale,
                           .is_f16 = shape.type == DType::kF16,
                           .accumulate = op.accumulate,
                           .aligned = rows_are_aligned(op.out)});
