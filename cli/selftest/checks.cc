@@ -12,6 +12,8 @@ namespace {
 using namespace kernels;
 using namespace kernels::harness;
 
+constexpr int kMixtureRows = 140;  // more than a GPU's tallest tile
+
 // The cases of one kernel in one type.
 class Suite {
  public:
@@ -43,6 +45,38 @@ class Suite {
   void mixed_linear() {
     for (int seed = 0; seed < sizes_.random_cases; ++seed) {
       random_shape(seed, random_quantization(seed));
+    }
+  }
+
+  void route() {
+    for (int seed = 0; seed < sizes_.random_cases; ++seed) {
+      add(check(device_, RouteCase::random(seed)));
+    }
+    for (const Mixture& mixture : sizes_.mixtures) {
+      add(check(device_, RouteCase{.rows = kMixtureRows,
+                                   .experts = mixture.load.experts,
+                                   .active = mixture.load.active,
+                                   .routing = {.normalize = true}}));
+    }
+  }
+
+  void experts() {
+    for (int seed = 0; seed < sizes_.random_cases; ++seed) random_experts(seed, std::nullopt);
+    for (const Mixture& mixture : sizes_.mixtures) real_experts(mixture, std::nullopt);
+  }
+
+  void quantized_experts(const Format& format, int first_seed) {
+    for (int index = 0; index < sizes_.format_cases; ++index) {
+      random_experts(first_seed + index, index % 2 == 0 ? format.as_named : format.as_served);
+    }
+    for (const Mixture& mixture : sizes_.mixtures) {
+      if (mixture.format == format.name) real_experts(mixture, format.as_served);
+    }
+  }
+
+  void mixed_experts() {
+    for (int seed = 0; seed < sizes_.random_cases; ++seed) {
+      random_experts(seed, random_quantization(seed));
     }
   }
 
@@ -114,6 +148,32 @@ class Suite {
     }
   }
 
+  void random_experts(int seed, const std::optional<Quantization>& format) {
+    ExpertsCase problem = ExpertsCase::random(seed, format);
+    problem.type = result_.type;
+    add(check(device_, problem));
+  }
+
+  // The reference would take minutes over a whole layer, so a case has one of its real sizes.
+  void real_experts(const Mixture& mixture, const std::optional<Quantization>& format) {
+    constexpr int kNarrow = 32;
+    const ExpertLoad& real = mixture.load;
+    const int rows = std::min(sizes_.row_counts.back(), kMixtureRows);
+    for (const ExpertLoad load : {ExpertLoad{real.experts, real.active, kNarrow, kNarrow},
+                                  {2, 2, real.hidden, kNarrow},
+                                  {2, 2, kNarrow, real.intermediate}}) {
+      const ExpertsCase problem{.rows = rows,
+                                .sizes = load,
+                                .type = result_.type,
+                                .quantization = format,
+                                .bias = mixture.biases,
+                                .norm = true,
+                                .in_place = true,
+                                .activation = mixture.activation};
+      add(check(device_, problem, {.pieces = {ceil_div(rows, 3)}, .inexact = false}));
+    }
+  }
+
   void add(const Verdict& verdict, int cases = 1) {
     result_.verdict.add(verdict);
     result_.cases += cases;
@@ -144,14 +204,19 @@ std::vector<Check> run_checks(Device& device, const Sizes& sizes, std::span<cons
   const bool narrow = device.activation_type(DType::kF32) != DType::kF32;
   std::vector<DType> types{DType::kBF16, DType::kF16};
   if (!narrow) types.push_back(DType::kF32);
-  for (const DType type : types) run("linear", type, &Suite::linear);
-  for (int seed = 0; const Format& format : formats) {
-    run(
-        "linear", DType::kBF16, [&](Suite suite) { suite.quantized_linear(format, seed); },
-        format.name);
-    seed += sizes.format_cases;
-  }
-  if (formats.size() > 1) run("linear", DType::kF16, &Suite::mixed_linear, "mixed");
+  const auto run_products = [&](const char* kernel, auto plain, auto quantized, auto mixed) {
+    for (const DType type : types) run(kernel, type, plain);
+    for (int seed = 0; const Format& format : formats) {
+      run(
+          kernel, DType::kBF16, [&](Suite suite) { std::invoke(quantized, suite, format, seed); },
+          format.name);
+      seed += sizes.format_cases;
+    }
+    if (formats.size() > 1) run(kernel, DType::kF16, mixed, "mixed");
+  };
+  run_products("linear", &Suite::linear, &Suite::quantized_linear, &Suite::mixed_linear);
+  run("route", DType::kF32, &Suite::route);
+  run_products("experts", &Suite::experts, &Suite::quantized_experts, &Suite::mixed_experts);
   for (const DType type : types) {
     if (device.activation_type(type) == type) run("attention", type, &Suite::attention);
   }

@@ -116,7 +116,7 @@ Limits measure_gpu_limits(Device& device, cuda::Baseline& baseline, const Sizes&
   // Tensor cores draw more power, and so run slower, on random values than on zeros.
   const int side = 2 * sizes.weights.front().cols;
   const Weight weight =
-      harness::load_random_weight(device, {DType::kBF16, side, side}, false, 0, 37);
+      harness::load_random_weight(device, {DType::kBF16, side, side}, false, 0, kWeightPeriod);
   const Matrix in{weight.data.data(), side, side, DType::kBF16};
   const Buffer out = device.allocate(weight.shape.bytes());
   const Linear product{.in = in, .weight = &weight, .out = {out.data(), side, side, DType::kBF16}};

@@ -20,8 +20,8 @@ namespace {
 
 using engine::DeviceChoice;
 
-constexpr auto kKernels =
-    std::to_array<std::string_view>({"linear", "attention", "lookup", "rotations", "choose"});
+constexpr auto kKernels = std::to_array<std::string_view>(
+    {"linear", "route", "experts", "attention", "lookup", "rotations", "choose"});
 
 int threads_of(const Options& options) { return options.threads.value_or(usable_cores()); }
 
@@ -70,7 +70,8 @@ Flags flags_for(Options& options) {
     options.quantization = name;
   };
   return {
-      {"kernel", "KERNEL", "Only this: linear, attention, lookup, rotations or choose", set_kernel},
+      {"kernel", "KERNEL",
+       "Only this: linear, route, experts, attention, lookup, rotations or choose", set_kernel},
       {"quantization", "NAME", "Of the quantized formats, only this, or none", set_quantization},
       {"bench", "", "Also time each kernel against the device's limits", toggle(options.bench)},
       {"device", "auto|cpu|cuda", "What to test",
@@ -78,7 +79,7 @@ Flags flags_for(Options& options) {
                                {"cpu", DeviceChoice::kCpu},
                                {"cuda", DeviceChoice::kCuda}})},
       {"threads", "N", "CPU threads (default: fitted)", integer(options.threads, 1, 1024)},
-      {"instruction-set", "NAME", "Test the CPU with avx512, avx2, neon or portable",
+      {"instruction-set", "NAME", "Test the CPU with avx512, avx512bw, avx2, neon or portable",
        text(options.instruction_set)},
       {"small", "", "Few and small shapes (default: only on the simulator)",
        [&options](std::string_view value) { options.small = parse_bool(value); }},

@@ -2,16 +2,27 @@
 #pragma once
 
 #include <cstddef>
+#include <string_view>
 #include <vector>
 
-#include "kernels/ops.h"
+#include "kernels/device.h"
 
 namespace sluice::cli::selftest {
+
+// Of a timed weight's rows. Those that repeat cost less to make, and as much to read.
+inline constexpr int kWeightPeriod = 37;
 
 struct Batch {
   int sequences;
   int rows;     // of each
   int context;  // its rows included
+};
+
+struct Mixture {
+  kernels::ExpertLoad load;
+  bool biases = false;
+  kernels::Activation activation = kernels::Activation::kSilu;
+  std::string_view format;  // that the model is published in, if it is quantized
 };
 
 struct Sizes {
@@ -20,6 +31,7 @@ struct Sizes {
   int format_cases;  // random ones for each quantized format
   kernels::WeightShape quantized_weight;
   std::vector<int> row_counts;
+  std::vector<Mixture> mixtures;
   kernels::Heads heads;
   std::vector<Batch> batches;
   int vocab_size;
@@ -27,6 +39,8 @@ struct Sizes {
   std::size_t working_set;
   int most_copies;  // of a weight or a cache, that make up the working set
   double seconds;   // that a timing repeats for
+
+  int copies_of(std::size_t bytes) const;
 };
 
 Sizes small_sizes();

@@ -9,6 +9,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "cli/selftest/expert_layers.h"
 #include "cli/selftest/stopwatch.h"
 #include "kernels/harness/random.h"
 #include "kernels/harness/tensor.h"
@@ -20,37 +21,49 @@ using namespace kernels;
 using harness::Random;
 using harness::Tensor;
 
-constexpr int kWeightPeriod = 37;  // rows that repeat cost less to make, and as much to read
-
 class Timer {
  public:
   Timer(Device& device, cuda::Baseline* baseline, const Sizes& sizes, std::vector<Timing>& timings)
       : device_(device), baseline_(baseline), sizes_(sizes), timings_(timings) {}
 
   void linear(const WeightShape& shape, std::string_view format);
+  void route(const ExpertLoad& load, int rows);
+  void experts(const Mixture& mixture, std::string_view format);  // which is empty for bf16
   void attention(const Batch& batch);
   void lookup(int rows);
   void rotations(int rows);
   void choose(int rows, const char* name, ChoiceRule rule);
 
  private:
-  int copies_of(std::size_t bytes) const {
-    return std::min<std::size_t>(ceil_div(sizes_.working_set, bytes), sizes_.most_copies);
-  }
+  StepKind kind_for(int rows) const { return {.decode = rows <= device_.profile().sequences}; }
 
   Tensor random_tensor(int rows, int cols, DType type = DType::kF32) {
     return {device_, Random(0).values(rows * cols, 1), cols, type};
   }
 
+  double time_step(StepKind kind, FunctionRef<void()> record) {
+    return shortest_run(sizes_.seconds, [&] {
+      device_.begin(kind);
+      record();
+      device_.finish();
+    });
+  }
+
   template <class Operation>
   Timing& time(Timing timing, const std::vector<Operation>& operations, StepKind kind) {
-    const double step = shortest_run(sizes_.seconds, [&] {
-      device_.begin(kind);
+    const double step = time_step(kind, [&] {
       for (const Operation& op : operations) device_.run(op);
-      device_.finish();
     });
     timing.seconds = step / operations.size();
     return timings_.emplace_back(std::move(timing));
+  }
+
+  // `products` do the work of so many of our operations.
+  void time_cublaslt(Timing& timing, std::span<const Linear> products, std::size_t operations,
+                     StepKind kind) {
+    if (!baseline_->multiply(products, kind)) return;
+    timing.cublaslt_seconds =
+        shortest_run(sizes_.seconds, [&] { baseline_->multiply(products, kind); }) / operations;
   }
 
   Device& device_;
@@ -63,7 +76,7 @@ void Timer::linear(const WeightShape& shape, std::string_view format) {
   const int most_rows = sizes_.row_counts.back();
   device_.reserve({.rows = most_rows, .linear_inputs = shape.cols, .linear_outputs = shape.rows});
   const DType narrow = device_.activation_type(shape.type);
-  std::vector<Weight> weights(copies_of(shape.packed_bytes()));
+  std::vector<Weight> weights(sizes_.copies_of(shape.packed_bytes()));
   for (Weight& weight : weights) {
     weight = harness::load_random_weight(device_, shape, false, 0, kWeightPeriod);
   }
@@ -79,7 +92,7 @@ void Timer::linear(const WeightShape& shape, std::string_view format) {
                           .activation = shape.gated ? Activation::kSilu : Activation::kNone,
                           .out = {out.data(), rows, shape.outputs(), narrow}});
     }
-    const StepKind kind{.decode = rows <= device_.profile().sequences};
+    const StepKind kind = kind_for(rows);
     const double activations = 1.0 * size_of(narrow) * rows * (shape.cols + shape.outputs());
     Timing& timing = time({.kernel = "linear",
                            .problem = fmt::format("{} {}x{}{}, rows {}", format, shape.rows,
@@ -87,10 +100,40 @@ void Timer::linear(const WeightShape& shape, std::string_view format) {
                            .bytes = shape.packed_bytes() + activations,
                            .operations = 2.0 * rows * shape.rows * shape.cols},
                           products, kind);
-    if (baseline_ != nullptr && !shape.quantization && baseline_->multiply(products, kind)) {
-      timing.cublaslt_seconds =
-          shortest_run(sizes_.seconds, [&] { baseline_->multiply(products, kind); }) /
-          products.size();
+    if (baseline_ != nullptr && !shape.quantization) {
+      time_cublaslt(timing, products, products.size(), kind);
+    }
+  }
+}
+
+void Timer::route(const ExpertLoad& load, int rows) {
+  device_.reserve({.rows = rows, .mixture = load});
+  const Tensor logits = random_tensor(rows, load.experts);
+  const Buffer chosen = device_.allocate(sizeof(ExpertId) * rows * load.active);
+  const Buffer shares = device_.allocate(sizeof(float) * rows * load.active);
+  const Assignments out{chosen.data<ExpertId>(), load.active, shares.data<float>(), load.active};
+  time({.kernel = "route",
+        .problem = fmt::format("{} of {} by softmax, rows {}", load.active, load.experts, rows),
+        .bytes = 1.0 * rows * logits.matrix().row_bytes() + chosen.size() + shares.size()},
+       std::vector{Route{logits.matrix(), {.normalize = true}, out}}, kind_for(rows));
+}
+
+void Timer::experts(const Mixture& mixture, std::string_view format) {
+  const ExpertLoad& load = mixture.load;
+  ExpertLayers layers(device_, sizes_, mixture, format);
+  for (const int rows : sizes_.row_counts) {
+    const StepKind kind = kind_for(rows);
+    const double step = time_step(kind, [&] { layers.record(rows); });
+    Timing& timing = timings_.emplace_back(Timing{
+        .kernel = "experts",
+        .problem = fmt::format("{} {} of {}, {}x{}, rows {}", format.empty() ? "bf16" : format,
+                               load.active, load.experts, load.hidden, load.intermediate, rows),
+        .bytes = layers.bytes_per_layer(rows),
+        .operations =
+            2.0 * rows * load.hidden * (load.experts + 3 * load.active * load.intermediate),
+        .seconds = step / layers.count(rows)});
+    if (baseline_ != nullptr && format.empty()) {
+      time_cublaslt(timing, layers.bare_products(rows), layers.count(rows), kind);
     }
   }
 }
@@ -122,7 +165,7 @@ void Timer::attention(const Batch& batch) {
   const Tensor qkv = random_tensor(rows, heads.qkv_width(), narrow);
   const Tensor out = Tensor::poisoned(device_, rows, heads.query_width(), narrow);
   // Prefill is bound by arithmetic, so there the caches hardly matter.
-  std::vector<Buffer> caches(batch.rows == 1 ? copies_of(filling.size()) : 4);
+  std::vector<Buffer> caches(batch.rows == 1 ? sizes_.copies_of(filling.size()) : 4);
   std::vector<Attention> layers;
   for (Buffer& cache : caches) {
     cache = device_.allocate(filling.size());
@@ -180,6 +223,14 @@ void Timer::choose(int rows, const char* name, ChoiceRule rule) {
        std::vector{Choose{logits.matrix(), rules, choices}}, {.decode = true});
 }
 
+// A layer takes seconds to make, so of several formats it is timed only in its model's own.
+void time_mixture(Timer& timer, const Mixture& mixture, std::span<const Format> formats) {
+  timer.experts(mixture, {});
+  for (const Format& format : formats) {
+    if (formats.size() == 1 || format.name == mixture.format) timer.experts(mixture, format.name);
+  }
+}
+
 }  // namespace
 
 void run_timings(Device& device, cuda::Baseline* baseline, const Sizes& sizes,
@@ -193,6 +244,12 @@ void run_timings(Device& device, cuda::Baseline* baseline, const Sizes& sizes,
       shape.quantization = format.as_served;
       timer.linear(shape, format.name);
     }
+  }
+  if (wanted("route")) {
+    for (const int rows : {1, sizes.row_counts.back()}) timer.route(sizes.mixtures[0].load, rows);
+  }
+  if (wanted("experts")) {
+    for (const Mixture& mixture : sizes.mixtures) time_mixture(timer, mixture, formats);
   }
   if (wanted("attention")) {
     for (const Batch& batch : sizes.batches) timer.attention(batch);

@@ -63,6 +63,8 @@ def test_every_stage_passes(bundle, tmp_path, monkeypatch):
     assert set(stages) > suites | {"selftest --bench", "Serving: 4 at once, 40 in, 4 out"}
     assert "Serving w4a16: 4 at once, 40 in, 4 out" in stages
     assert set(stages) > {f"{suite} under memcheck" for suite in suites}
+    assert re.search(r"^experts +bf16 2 of 6, .* \d+\.\d\dx$", report, re.M)
+    assert re.search(r"^experts +mxfp4a16 2 of 6, ", report, re.M)
     assert "No tests ran" not in report
     assert "small: 4 completed and 0 failed" in report
 

@@ -9,7 +9,7 @@ import pytest
 from tests.support.server import BINARY, MODELS, PATIENCE, ROOT
 from tests.support.simulator import needs_simulator, simulator
 
-KERNELS = {"linear", "attention", "lookup", "rotations", "choose"}
+KERNELS = {"linear", "route", "experts", "attention", "lookup", "rotations", "choose"}
 
 
 def selftest(*flags, runner=(), status=0):
@@ -46,9 +46,16 @@ def test_the_cpu_passes_and_is_timed():
     assert {timing["speed_against_cublaslt"] for timing in report["timings"]} == {None}
 
     names = selftest("-q", "?", status=1).stderr.split("the formats are")[1].split()
-    products = {check["format"] for check in report["checks"] if check["kernel"] == "linear"}
-    assert products == {*names, "mixed", None}
+    for kernel in ("linear", "experts"):
+        formats = {check["format"] for check in report["checks"] if check["kernel"] == kernel}
+        assert formats == {*names, "mixed", None}
     assert {timing["problem"].split()[0] for timing in report["timings"]} > set(names)
+
+    # A layer's bytes are its router, the experts that got rows, and three passes over those rows.
+    layers = {timing["problem"]: timing["bytes"] for timing in report["timings"]}
+    router, expert, row = 2 * 6 * 128, 3 * 128 * 64, 3 * 4 * 128
+    assert layers["bf16 2 of 6, 128x64, rows 1"] == router + 2 * 2 * expert + row
+    assert layers["mxfp4a16 2 of 6, 128x64, rows 80"] == router + 6 * expert * 17 / 32 + 80 * row
 
 
 def test_one_kernel_on_one_instruction_set():
@@ -84,7 +91,7 @@ def test_the_simulated_gpu_passes_and_is_held_against_cublaslt():
     assert_complete(report)
     assert report["simulated"]
     for timing in report["timings"]:
-        has_peer = timing["kernel"] == "linear" and "nvfp4" not in timing["problem"]
+        has_peer = timing["kernel"] in ("linear", "experts") and "nvfp4" not in timing["problem"]
         assert (timing["speed_against_cublaslt"] is not None) == has_peer
 
 
