@@ -116,6 +116,23 @@ def test_preempted(graphs):
         assert server.metric("num_preemptions_total") > 0
 
 
+@pytest.mark.parametrize(
+    "model, flags, weights, arch",
+    [
+        ("gpt_oss", [], "bf16", "sm_90a"),
+        ("qwen2_moe", ["--expert-quantization", "w3a16"], "int3", "sm_89"),
+    ],
+)
+def test_experts_give_the_same_bits_whatever_rows_they_share(model, flags, weights, arch):
+    with on_gpu(model, COLD, *flags, "--enforce-eager", arch=arch) as server:
+        assert weights in server.log()
+        expected = one_by_one(server)
+        assert answers_of_copies(server, REQUESTS[2], 3) == expected[2] * 3
+    chunks = "--max-num-batched-tokens", 7
+    with on_gpu(model, COLD, *flags, *chunks, arch=arch, sms=3, seed=1) as server:
+        assert all_at_once(server) == expected
+
+
 def crowd(server, **options):
     """The prompts of REQUESTS in one step, with no seed. Returns their greedy choices."""
     prompts = [request["prompt"] for request in REQUESTS]
