@@ -338,9 +338,9 @@ TEST_CASE("up to 32 rows, a weight-only product reads at most 1.1 times its pack
     const GpusimCounts all = counts_of_decode(shape, rows);
     const double read = static_cast<double>(all.unique_load_bytes) / shape.packed_bytes();
     const GpusimCounts loops = gpusim()->loop_counts("");
-    // Outside all loops but that over the tiles, a thread loads the row count and its exponents.
+    // Once for each tile, a thread loads its exponents, and the row count at both ends.
     const GemmPlan plan = plan_quantized({shape, rows, kH100Multiprocessors}, method_of(shape));
-    const std::size_t once = 2 * sizeof(int) * plan.blocks() * kPanelTiles[plan.tile].threads();
+    const std::size_t once = 3 * sizeof(int) * plan.blocks() * kPanelTiles[plan.tile].threads();
     const double wide =
         static_cast<double>(loops.global_bytes_by_width[4]) /
         static_cast<double>(loops.global_load_bytes + loops.global_store_bytes - once);

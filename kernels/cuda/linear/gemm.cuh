@@ -163,8 +163,11 @@ class QuadColumn {
 
 // Takes a block's totals to the output. `shared` must be free, and hold a SumTile.
 template <class Tile>
-__device__ __forceinline__ void finish_tile(const Job& job, unsigned tile, const Share& share,
+__device__ __forceinline__ void finish_tile(const Job& job, unsigned tile,
                                             const typename Tile::Sums& totals, std::byte* shared) {
+  // The main loops have no registers to keep the share in. Hiding `tile` has it worked out afresh.
+  asm volatile("" : "+r"(tile));
+  const Share share = share_of<Tile>(job, tile);
   auto& sums = *reinterpret_cast<SumTile<Tile>*>(shared);
   sums.put(totals);
   __syncthreads();
@@ -187,7 +190,7 @@ __device__ __forceinline__ void compute_tiles(const Job& job, std::byte* shared,
     if (share.rows() <= 0) return;
     typename Tile::Sums totals = {};
     sum(share, totals);
-    finish_tile<Tile>(job, tile, share, totals, shared);
+    finish_tile<Tile>(job, tile, totals, shared);
     if (job.groups.bands == nullptr) return;
     __syncthreads();  // frees the sums
   }
