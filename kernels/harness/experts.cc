@@ -177,7 +177,7 @@ Tolerance ExpertsCase::tolerance(DType narrow, StepKind /*kind*/) const {
       .absolute = 16 * kInputBound * kRounding * std::sqrt(sizes.hidden + sizes.intermediate + 4.0),
       .cols = sizes.hidden};
   const double step = narrow == DType::kF32 ? 0 : step_of(narrow);
-  allowed.absolute += (quantization ? 2 : 1) * kMiddlePeak * step;
+  allowed.absolute += (quantization ? 4 : 2) * step;
   if (!quantization || !quantization->activations) return allowed;
 
   // An input that the device computed may round to the code beside the reference's: rarely if it

@@ -72,7 +72,7 @@ def test_chunked_on_more_threads(model, alone):
 
 def test_preempted(model, alone):
     """The pool holds about two of the sequences, and one request brings eight."""
-    pool = 60_000 if model == "qwen2" else 160_000  # its sliding layers hold little
+    pool = 60_000 if "qwen2" in model else 160_000  # their sliding layers hold little
     with Server(model, "--max-model-len", 256, "--kv-cache-memory-bytes", pool) as server:
         assert all_at_once(server) == alone
         prompts = [request["prompt"] for request in REQUESTS[:8]]

@@ -107,7 +107,7 @@ def test_active_experts_mean_the_same_as_a_flag_and_in_both_configs(tmp_path):
 def test_experts_have_a_format_of_their_own(flags, experts, attention):
     with Server(MODEL, "--load-format", "dummy", *flags) as server:
         assert len(scores(server)) == len(PROMPT) - 1
-        assert re.search(rf" x \S*experts\S* \[{experts}", server.log())
+        assert re.search(rf" x \S*expert_down\S* \[{experts}", server.log())
         assert re.search(rf" x q_proj\S* \[{attention}", server.log())
 
 

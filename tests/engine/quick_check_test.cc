@@ -10,7 +10,7 @@ namespace {
 using namespace kernels;
 
 TEST_CASE("a wrong kernel stops start-up") {
-  const engine::EngineOptions options{.model_dir = "tests/fixtures/models/llama"};
+  const engine::EngineOptions options{.model_dir = "tests/fixtures/models/mixtral"};
   REQUIRE_NOTHROW(engine::load(options, std::make_unique<FaultyDevice>()));
 
   auto device = std::make_unique<FaultyDevice>();
@@ -28,6 +28,14 @@ TEST_CASE("a wrong kernel stops start-up") {
   SECTION("an embedding with one wrong value") {
     kernel = "lookup";
     device->after_embed = [](const Embed& op) { *op.out.row(0) *= 2; };
+  }
+  SECTION("a router that weighs an expert wrongly") {
+    kernel = "route";
+    device->after_route = [](const Route& op) { *op.out.weights *= 1.001F; };
+  }
+  SECTION("an expert that is dropped") {
+    kernel = "experts";
+    device->before_experts = [](const Experts& op) { *op.assignments.weights = 0; };
   }
   SECTION("a wrong score") {
     kernel = "choose";

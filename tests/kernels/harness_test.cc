@@ -43,6 +43,19 @@ TEST_CASE("the harness catches an output that was never written") {
   CHECK(std::isinf(check(device, problem, {.pieces = {}}).error));
 }
 
+TEST_CASE("the tolerance of experts still shows one wrong weight") {
+  FaultyDevice device(reference::make_device(GENERATE(DType::kF32, DType::kBF16)));
+  ExpertsCase problem{.rows = 9, .sizes = {4, 2, 64, 32}};
+  if (GENERATE(false, true)) {
+    problem.quantization = {.code = integer_code(4), .activations = {{integer_code(8), 32}}};
+  }
+  REQUIRE(check(device, problem).failure.empty());
+  device.before_experts = [](const Experts& op) {
+    for (int row = 0; row < op.in.rows; ++row) op.assignments.from(row).weights[1] = 0;
+  };
+  CHECK(check(device, problem, {.pieces = {}}).error > 1);
+}
+
 TEST_CASE("the tolerance of 16-bit attention still shows one missing position") {
   FaultyDevice device(reference::make_device(GENERATE(DType::kBF16, DType::kF16)));
   const AttentionCase problem{

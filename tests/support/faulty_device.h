@@ -18,7 +18,7 @@ class FaultyDevice final : public kernels::HostDevice {
   std::function<void(const kernels::Embed&)> after_embed = [](const auto&) {};
   std::function<void(const kernels::Linear&)> after_linear = [](const auto&) {};
   std::function<void(const kernels::Route&)> after_route = [](const auto&) {};
-  std::function<void(const kernels::Experts&)> after_experts = [](const auto&) {};
+  std::function<void(const kernels::Experts&)> before_experts = [](const auto&) {};
   std::function<void(kernels::Attention&)> before_attention = [](const auto&) {};
   std::function<void(const kernels::Choose&)> after_choose = [](const auto&) {};
 
@@ -56,8 +56,8 @@ class FaultyDevice final : public kernels::HostDevice {
     after_route(op);
   }
   void run(const kernels::Experts& op) override {
+    before_experts(op);
     sound_->run(op);
-    after_experts(op);
   }
   void run(const kernels::Attention& op) override {
     kernels::Attention changed = op;
