@@ -32,8 +32,10 @@ if grep -qsE '^SLUICE_CUDA:BOOL=(ON|TRUE|1)$' build/CMakeCache.txt; then
   mkdir -p $stubs
   touch $stubs/{texture_fetch_functions,curand_mtgp32_kernel}.h
 
-  # It cannot read nvcc's compile commands, so it is given clang's own.
-  tidy_each .cu -- -x cuda --cuda-host-only --cuda-gpu-arch=sm_80 -nocudalib \
+  # It cannot read nvcc's compile commands, so it is given clang's own. Nor can it read PTX, and so
+  # takes branches that differ only there for clones.
+  tidy_each .cu --checks=-bugprone-branch-clone -- \
+    -x cuda --cuda-host-only --cuda-gpu-arch=sm_80 -nocudalib \
     -Wno-unknown-cuda-version --cuda-path="$toolkit" -std=c++20 -I"$PWD" -isystem $stubs \
     -isystem "$toolkit/include/cccl" || status=$?
 else

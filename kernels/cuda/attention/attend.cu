@@ -62,7 +62,9 @@ class TaskRunner {
   }
   __device__ std::uint32_t values(int stage) const { return keys(stage) + S::kBufferBytes; }
   __device__ float4* board() const { return reinterpret_cast<float4*>(shared_ + 2 * kStageBytes); }
-  __device__ float4* lot() const { return board() + S::kScoreBytes / sizeof(float4); }
+  __device__ float4* lot() const {
+    return reinterpret_cast<float4*>(shared_ + 2 * kStageBytes + S::kScoreBytes);
+  }
 
   __device__ void start_pipeline() {
     const int row_heads = p_.heads.query + 2 * p_.heads.kv;

@@ -76,7 +76,7 @@ __global__ void read_before_syncwarp(int* data, bool planted) {
 __global__ void read_before_named_barrier(int* data, bool planted) {
   __shared__ int words[kThreads];
   words[threadIdx.x] = own_word(data);
-  if (threadIdx.x < 32 || planted) {  // NOLINT(bugprone-branch-clone): it does not read PTX
+  if (threadIdx.x < 32 || planted) {
     asm volatile("bar.arrive 1, 64;" ::: "memory");
   } else {
     asm volatile("bar.sync 1, 64;" ::: "memory");
