@@ -19,6 +19,8 @@ namespace harness = kernels::harness;
 
 // From a decode step to a prefill chunk: between them they reach every tile.
 constexpr std::array kRowCounts{1, 19, 50, 140};
+// From here on, a GPU may repack block-scaled weights for cuBLASLt.
+constexpr int kRepackedRows = 512;
 
 void require(std::string_view kernel, const Device& device, const harness::Verdict& verdict) {
   if (verdict.failure.empty()) return;
@@ -94,6 +96,17 @@ std::vector<harness::LinearCase> products_of(const Decoder& model, const Device&
   return products;
 }
 
+void check_repacked(Device& device, harness::LinearCase problem) {
+  constexpr int kMostOutputs = 4096;
+  const auto& format = problem.shape.quantization;
+  const bool block_scaled =
+      format && format->activations && format->activations->scale != kernels::ScaleType::kF32;
+  if (!block_scaled || device.profile().always_exact) return;
+  problem.rows = kRepackedRows;
+  problem.shape.rows = std::min(problem.shape.rows, kMostOutputs);
+  require("linear", device, check(device, problem, {.pieces = {}}));
+}
+
 // Layers may differ in format, but most are alike.
 void check_products(Device& device, const Decoder& model) {
   std::set<std::tuple<std::string, bool, kernels::Activation, bool>> checked;
@@ -106,6 +119,7 @@ void check_products(Device& device, const Decoder& model) {
       require("linear", device,
               check(device, problem, {.pieces = {}, .inexact = rows == kRowCounts.back()}));
     }
+    check_repacked(device, problem);
   }
 }
 

@@ -8,6 +8,7 @@
 #include "kernels/cuda/choose/choose.h"
 #include "kernels/cuda/experts/experts.h"
 #include "kernels/cuda/linear/linear.h"
+#include "kernels/cuda/quantized/bands.h"
 #include "kernels/cuda/quantized/method.h"
 #include "kernels/cuda/quantized/quantized.h"
 #include "kernels/cuda/route/route.h"
@@ -23,11 +24,12 @@ constexpr int kOldestArchitecture = 80;
 
 Needs needs_of(const Traits& traits, const Workload& workload) {
   Needs all;
-  for (const Needs& part : {rows_needs(workload), LinearRunner::needs(traits, workload),
-                            workload.mixture.experts > 0 ? route_needs(workload) : Needs{},
-                            workload.mixture.hidden > 0 ? experts_needs(workload) : Needs{},
-                            workload.heads.size > 0 ? attention_needs(traits, workload) : Needs{},
-                            workload.vocab_size > 0 ? choose_needs(traits, workload) : Needs{}}) {
+  for (const Needs& part :
+       {rows_needs(workload), LinearRunner::needs(traits, workload), band_needs(traits, workload),
+        workload.mixture.experts > 0 ? route_needs(workload) : Needs{},
+        workload.mixture.hidden > 0 ? experts_needs(workload) : Needs{},
+        workload.heads.size > 0 ? attention_needs(traits, workload) : Needs{},
+        workload.vocab_size > 0 ? choose_needs(traits, workload) : Needs{}}) {
     all.scratch_bytes = std::max(all.scratch_bytes, part.scratch_bytes);
     all.staged_bytes += part.staged_bytes;
     all.result_bytes += part.result_bytes;

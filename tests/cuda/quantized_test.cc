@@ -250,6 +250,64 @@ TEST_CASE("cuBLASLt multiplies FP8 in large inexact steps, from the one copy", "
   }
 }
 
+TEST_CASE("on sm_100, cuBLASLt multiplies NVFP4 and MXFP8 in repacked bands", "[sanitize]") {
+  const Architecture gpu(100);
+  if (!repacks(read_traits().architecture)) {
+    WARN("skipped: this GPU repacks nothing");
+    return;
+  }
+  const Quantization format = GENERATE(as<Quantization>{}, kNvfp4, microscaled(kE4M3));
+  const auto expect_bands = [&](const LinearCase& problem, bool decode, unsigned bands) {
+    const StepKind kind{.exact = false, .decode = decode};
+    if (gpusim() != nullptr) gpusim()->reset();
+    expect_close(problem, problem.run(*make_device(), kWhole, kind), /*rounds_weights=*/true, kind);
+    if (gpusim() == nullptr) return;
+    CHECK(gpusim()->calls("cublasLtMatmul") == bands);
+    CHECK(gpusim()->counts("quantized_gemm").launches == 0);
+  };
+  // Sums in f32 leave no room for one band. No tile of scales is full, in either direction.
+  expect_bands({.rows = kMinRepackedRows + 3,
+                .shape = {DType::kF16, 394, 150, true, format},
+                .bias = true,
+                .accumulate = true,
+                .activation = Activation::kSilu,
+                .transforms = true},
+               /*decode=*/false, 2);
+  // The bucket has more rows than the step, and the weight has one group.
+  expect_bands({.rows = kMinRepackedRows - 3,
+                .shape = {DType::kBF16, 33, 7, false, format},
+                .narrow_in = true,
+                .narrow_out = true},
+               /*decode=*/true, 1);
+  // A line takes more than one block to repack.
+  expect_bands({.rows = kMinRepackedRows,
+                .shape = {DType::kBF16, 8, 9 * kSliceCols, false, format},
+                .norm = true,
+                .repeats = true},
+               /*decode=*/false, 1);
+}
+
+TEST_CASE("a block-scaled product that cuBLASLt must not or cannot take stays with our kernel") {
+  if (skipped_on_hardware()) return;
+  const Architecture gpu(100);
+  const auto device = make_device();
+  LinearCase problem{.rows = kMinRepackedRows, .shape = {DType::kBF16, 8, 32, false, kNvfp4}};
+  StepKind kind{.exact = false};
+  int architecture_for_library = 100;
+  SECTION("an exact step") { kind.exact = true; }
+  SECTION("too few rows") { --problem.rows; }
+  SECTION("MXFP4") { problem.shape.quantization = microscaled(kE2M1); }
+  SECTION("outliers") { problem.shape.quantization->outliers = 16; }
+  SECTION("a refusal") { architecture_for_library = 90; }
+  const Architecture as_the_library_sees_it(architecture_for_library);
+  gpusim()->reset();
+  expect_close(problem, problem.run(*device, kWhole, kind), /*rounds_weights=*/true, kind);
+  CHECK(gpusim()->calls("cublasLtMatmulAlgoGetHeuristic") ==
+        (architecture_for_library == 90 ? 1 : 0));
+  CHECK(gpusim()->calls("cublasLtMatmul") == 0);
+  CHECK(gpusim()->counts("quantized_gemm").launches == 1);
+}
+
 TEST_CASE("the method is a printable function of the format and the GPU") {
   const auto method = [](const Quantization& format, int architecture) {
     const KernelChoice choice =
@@ -265,7 +323,11 @@ TEST_CASE("the method is a printable function of the format and the GPU") {
   CHECK(method(kFp8, 89) ==
         "FP8 mma (cuBLASLt in large inexact steps), because weights and inputs are e4m3");
   CHECK(method(kNvfp4, 120) == "block-scaled NVFP4 mma, because this GPU has it natively");
-  CHECK_THAT(method(kNvfp4, 100), ContainsSubstring("only sm_120a"));
+  CHECK(method(kNvfp4, 100) ==
+        "16-bit mma with in-register decode (cuBLASLt's NVFP4 in inexact steps of 512 rows or "
+        "more), because only sm_120a has block-scaled mma");
+  CHECK_THAT(method(microscaled(kE4M3), 103), ContainsSubstring("cuBLASLt's MXFP8"));
+  CHECK_THAT(method(microscaled(kE2M1), 100), !ContainsSubstring("cuBLASLt"));
   CHECK_THAT(method(kNvfp4, 121), ContainsSubstring("only sm_120a"));
 }
 

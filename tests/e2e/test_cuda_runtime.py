@@ -96,6 +96,14 @@ def test_every_kernel_that_serves_was_checked_at_start_up(tmp_path):
     assert launched([5] * 600, [6] * 300, [7] * 40, [[8]] * 20) == launched()
 
 
+def test_the_quick_check_reaches_cublaslts_nvfp4(tmp_path):
+    report = tmp_path / "report.json"
+    flags = "--quantization", "nvfp4", "--max-num-batched-tokens", 8  # too few for any other step
+    with on_gpu("llama", *flags, arch="sm_100a", checks=0, report=report) as server:
+        assert "cuBLASLt's NVFP4" in server.log()
+    assert any("repack_weight" in name for name in launched_kernels(json.loads(report.read_text())))
+
+
 def calls_to_generate(tokens, report, *flags):
     with on_gpu("llama", *flags, report=report) as server:
         server.complete([5, 6, 7], max_tokens=tokens, ignore_eos=True, logprobs=2, top_p=0.9)

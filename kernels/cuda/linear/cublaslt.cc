@@ -60,17 +60,17 @@ cudaDataType data_type(DType type) {
   return type == DType::kBF16 ? CUDA_R_16BF : CUDA_R_16F;
 }
 
+cudaDataType operand_type(const CublasLt::Shape& shape) {
+  if (shape.codes == CublasLt::Codes::kNone) return data_type(shape.type);
+  return shape.codes == CublasLt::Codes::kNvfp4 ? CUDA_R_4F_E2M1 : CUDA_R_8F_E4M3;
+}
+
 class LoadedCublasLt final : public CublasLt {
  public:
   explicit LoadedCublasLt(const char* file)
       : api_{open_library(file)},
         handle_(make(api_.create, api_.destroy)),
-        preference_(make(api_.create_preference, api_.destroy_preference)),
-        operation_(
-            make(api_.create_operation, api_.destroy_operation, CUBLAS_COMPUTE_32F, CUDA_R_32F)) {
-    const std::int32_t transposed = CUBLAS_OP_T;
-    check(api_.set_operation(operation_.get(), CUBLASLT_MATMUL_DESC_TRANSA, &transposed,
-                             sizeof(transposed)));
+        preference_(make(api_.create_preference, api_.destroy_preference)) {
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{kWorkspaceBytes});
     // The other schemes would round partial sums to the output's type.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
@@ -88,9 +88,10 @@ class LoadedCublasLt final : public CublasLt {
     const auto& algorithm = algorithm_for(product.shape);
     SLUICE_CHECK(algorithm.has_value());
     const auto [weight, in, out] = layouts_of(product.shape);
+    const auto operation = operation_of(product.shape);
     const float alpha = product.scale;
     const float beta = product.accumulate ? 1 : 0;
-    check(api_.matmul(handle_.get(), operation_.get(), &alpha, product.weight, weight.get(),
+    check(api_.matmul(handle_.get(), operation.get(), &alpha, product.weight, weight.get(),
                       product.in, in.get(), &beta, product.out, out.get(), product.out, out.get(),
                       &*algorithm, product.workspace, kWorkspaceBytes, stream));
   }
@@ -120,12 +121,32 @@ class LoadedCublasLt final : public CublasLt {
     check(api_.set_preference(preference_.get(), attribute, &value, sizeof(value)));
   }
 
+  Owned<cublasLtMatmulDesc_t> operation_of(const Shape& shape) const {
+    auto operation =
+        make(api_.create_operation, api_.destroy_operation, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+    const auto set = [&]<class T>(cublasLtMatmulDescAttributes_t attribute, T value) {
+      check(api_.set_operation(operation.get(), attribute, static_cast<const void*>(&value),
+                               sizeof(T)));
+    };
+    set(CUBLASLT_MATMUL_DESC_TRANSA, std::int32_t{CUBLAS_OP_T});
+    if (shape.codes == Codes::kNvfp4 || shape.codes == Codes::kMxfp8) {
+      const std::int32_t mode = shape.codes == Codes::kNvfp4
+                                    ? CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3
+                                    : CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0;
+      set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, mode);
+      set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, mode);
+      set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, shape.weight_scales);
+      set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, shape.in_scales);
+    }
+    return operation;
+  }
+
   // The library is column-major, so it sees each matrix transposed: out^T = (weight^T)^T * in^T.
   Layouts layouts_of(const Shape& shape) const {
     const auto layout = [&](cudaDataType type, int rows, int cols, int pitch) {
       return make(api_.create_layout, api_.destroy_layout, type, cols, rows, pitch);
     };
-    const cudaDataType operands = shape.is_e4m3 ? CUDA_R_8F_E4M3 : data_type(shape.type);
+    const cudaDataType operands = operand_type(shape);
     return {layout(operands, shape.features, shape.cols, shape.weight_pitch),
             layout(operands, shape.rows, shape.cols, shape.cols),
             layout(data_type(shape.out_type), shape.rows, shape.features, shape.features)};
@@ -135,10 +156,11 @@ class LoadedCublasLt final : public CublasLt {
     const auto [entry, fresh] = algorithms_.try_emplace(shape);
     if (fresh) {
       const auto [weight, in, out] = layouts_of(shape);
+      const auto operation = operation_of(shape);
       cublasLtMatmulHeuristicResult_t best{};
       int found = 0;
       const cublasStatus_t status =
-          api_.heuristic(handle_.get(), operation_.get(), weight.get(), in.get(), out.get(),
+          api_.heuristic(handle_.get(), operation.get(), weight.get(), in.get(), out.get(),
                          out.get(), preference_.get(), 1, &best, &found);
       if (status == CUBLAS_STATUS_SUCCESS && found == 1) entry->second = best.algo;
     }
@@ -148,7 +170,6 @@ class LoadedCublasLt final : public CublasLt {
   Api api_;
   Owned<cublasLtHandle_t> handle_;
   Owned<cublasLtMatmulPreference_t> preference_;
-  Owned<cublasLtMatmulDesc_t> operation_;
   std::map<Shape, std::optional<cublasLtMatmulAlgo_t>> algorithms_;
 };
 

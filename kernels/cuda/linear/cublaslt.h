@@ -6,6 +6,7 @@
 
 #include <compare>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 
 #include "kernels/dtype.h"
@@ -14,6 +15,9 @@ namespace sluice::kernels::cuda {
 
 class CublasLt {
  public:
+  // What the weight and the input both hold. Only the last two have scales.
+  enum class Codes : std::uint8_t { kNone, kE4M3, kMxfp8, kNvfp4 };
+
   // Of out[rows, features] = in[rows, cols] * weight[features, cols]^T, all row-major.
   struct Shape {
     DType type;
@@ -21,8 +25,11 @@ class CublasLt {
     int rows;
     int features;
     int cols;
-    int weight_pitch;      // the other two matrices are dense
-    bool is_e4m3 = false;  // the weight and the input are, with no scales, instead of `type`
+    int weight_pitch;            // the other two matrices are dense
+    Codes codes = Codes::kNone;  // instead of `type`
+    // As in a TiledMatrix. They are part of the description for which the library picks a kernel.
+    const void* weight_scales = nullptr;
+    const void* in_scales = nullptr;
 
     auto operator<=>(const Shape&) const = default;
   };

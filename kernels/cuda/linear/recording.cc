@@ -125,6 +125,11 @@ Job Recording::job(const GemmPlan& plan) const {
   return job;
 }
 
+std::span<std::byte> Recording::spare_memory() const {
+  SLUICE_CHECK(grouping_ == nullptr);
+  return step_.scratch().subspan(kWorkspaceBytes + operand_.size());
+}
+
 MatrixRef Recording::input() const {
   MatrixRef in = ref_of(op_.in);
   if (op_.norm)
@@ -177,20 +182,24 @@ bool Recording::use_library(const CublasLt::Shape& shape, FunctionRef<const void
   }
 
   const auto* in = static_cast<const std::byte*>(prepare());
-  const std::size_t in_row_bytes = shape.cols * (shape.is_e4m3 ? 1 : size_of(shape.type));
+  const std::size_t in_row_bytes =
+      shape.cols * (shape.codes == CublasLt::Codes::kE4M3 ? 1 : size_of(shape.type));
   for (int first = 0; first < shape.rows; first += most) {
     const CublasLt::Shape piece = piece_from(first);
-    step_.call<enqueue>(LibraryCall{library_,
-                                    {.shape = piece,
-                                     .weight = op_.weight->data.data(),
-                                     .in = in + first * in_row_bytes,
-                                     .out = sums.data,
-                                     .workspace = workspace(),
-                                     .accumulate = !finish && op_.accumulate,
-                                     .scale = finish ? 1 : op_.scale}});
+    multiply({.shape = piece,
+              .weight = op_.weight->data.data(),
+              .in = in + first * in_row_bytes,
+              .out = sums.data,
+              .workspace = workspace(),
+              .accumulate = !finish && op_.accumulate,
+              .scale = finish ? 1 : op_.scale});
     if (finish) (*finish)({ref_of(sums), rows_.count, first, sums.cols, epilogue()}, piece.rows);
   }
   return true;
+}
+
+void Recording::multiply(const CublasLt::Product& product) {
+  step_.call<enqueue>(LibraryCall{library_, product});
 }
 
 void Recording::finish(const FinishParams& params, int rows) {

@@ -58,6 +58,8 @@ class Recording {
 
   std::byte* workspace() const { return step_.scratch().data(); }
   std::span<std::byte> operand_memory() const { return operand_; }
+  // All that follows it, the sums included. A grouped product has none.
+  std::span<std::byte> spare_memory() const;
 
   MatrixRef input() const;  // `aligned` vouches for the norm's vectors too
   Epilogue epilogue() const;
@@ -73,6 +75,10 @@ class Recording {
   using Finish = FunctionRef<void(const FinishParams& params, int rows)>;
   bool use_library(const CublasLt::Shape& shape, FunctionRef<const void*()> prepare,
                    std::optional<Finish> finish);
+
+  // For a product that use_library() cannot describe.
+  CublasLt* library() const { return library_; }
+  void multiply(const CublasLt::Product& product);
 
   void finish(const FinishParams& params, int rows);
 

@@ -58,4 +58,11 @@ GemmPlan plan_quantized(const GemmProblem& problem, const MethodChoice& choice) 
   return plan_with_tile(problem, kLargestDecodeTile);
 }
 
+std::optional<Method> repacked_method(const WeightShape& shape, int architecture) {
+  if (!repacks(architecture) || shape.quantization->outliers > 0) return std::nullopt;
+  const Method native = choose_method(shape, /*architecture=*/120).method;
+  if (native != Method::kNvfp4 && native != Method::kMxfp8) return std::nullopt;
+  return native;
+}
+
 }  // namespace sluice::kernels::cuda

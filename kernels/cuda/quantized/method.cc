@@ -5,6 +5,9 @@
 #include <array>
 #include <numeric>
 #include <optional>
+#include <string>
+
+#include "kernels/cuda/quantized/dispatch.h"
 
 namespace sluice::kernels::cuda {
 namespace {
@@ -60,6 +63,14 @@ MethodChoice for_fp8(const Quantization& format, int period, int architecture) {
               format.activations->scale == ScaleType::kF32};
 }
 
+std::string library_note(const WeightShape& shape, const MethodChoice& choice, int architecture) {
+  if (const std::optional<Method> repacked = repacked_method(shape, architecture)) {
+    return fmt::format(" (cuBLASLt's {} in inexact steps of {} rows or more)",
+                       repacked == Method::kNvfp4 ? "NVFP4" : "MXFP8", kMinRepackedRows);
+  }
+  return choice.suits_library ? " (cuBLASLt in large inexact steps)" : "";
+}
+
 }  // namespace
 
 MethodChoice choose_method(const WeightShape& shape, int architecture) {
@@ -90,10 +101,10 @@ KernelChoice describe_method(const WeightShape& shape, int architecture) {
   // Data-centre GPUs widen the operands of an FP8 mma, and scaling each group holds any GPU up.
   const bool widened = choice.method == Method::kFp8 && architecture >= 90 && architecture < 120;
   const bool held_up = scales_sums(choice.method) && choice.period != 0;
-  return {.kernel = fmt::format("{}{}", kNames[static_cast<int>(choice.method)],
-                                choice.suits_library ? " (cuBLASLt in large inexact steps)" : ""),
-          .reason = std::string(choice.reason),
-          .speedup = widened || held_up ? 1 : 16.0 / operand_bits(choice.method)};
+  return {
+      .kernel = kNames[static_cast<int>(choice.method)] + library_note(shape, choice, architecture),
+      .reason = std::string(choice.reason),
+      .speedup = widened || held_up ? 1 : 16.0 / operand_bits(choice.method)};
 }
 
 }  // namespace sluice::kernels::cuda

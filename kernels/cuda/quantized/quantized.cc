@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "kernels/cuda/linear/layout.h"
 #include "kernels/cuda/linear/linear.h"
+#include "kernels/cuda/quantized/bands.h"
 #include "kernels/cuda/quantized/dispatch.h"
 #include "kernels/cuda/quantized/pack.h"
 #include "kernels/cuda/quantized/tile.h"
@@ -45,6 +46,7 @@ class QuantizedRecording {
   void record() {
     GemmProblem problem = linear_.problem();
     if (plan_quantized(problem, choice_).library && use_library()) return;
+    if (problem.library_allowed && problem.rows >= kMinRepackedRows && use_bands()) return;
     problem.library_allowed = false;
     use_own_kernel(plan_quantized(problem, choice_));
   }
@@ -54,7 +56,7 @@ class QuantizedRecording {
     const Tile& tile = kPanelTiles[plan.tile];
     const auto [kernel, least_shared_bytes] = gemm_for(shape_, choice_.method, plan.tile);
     const int shared_bytes = std::max(least_shared_bytes, ring_bytes(tile, weight_.layout));
-    const Operand in = operand();
+    const Operand in = operand(choice_.method);
     Job job = linear_.job(plan);
     if (prepares_pairs()) job.groups.sources = nullptr;  // they have been gathered
     linear_.step().launch(kernel, linear_.grid(plan, tile, shared_bytes),
@@ -72,10 +74,10 @@ class QuantizedRecording {
         .features = WeightLayout{shape_}.features(),
         .cols = cols,
         .weight_pitch = cols,
-        .is_e4m3 = true};
+        .codes = CublasLt::Codes::kE4M3};
     Operand in{};
     const auto prepare = [&]() -> const void* {
-      in = operand();
+      in = operand(choice_.method);
       return in.codes;
     };
     const auto rescale = [&](const FinishParams& finish, int rows) {
@@ -85,6 +87,11 @@ class QuantizedRecording {
                             {finish, rows, weight_, in.factors});
     };
     return linear_.use_library(shape, prepare, rescale);
+  }
+
+  bool use_bands() {
+    const auto method = repacked_method(shape_, linear_.step().traits().architecture);
+    return method && multiply_in_bands(linear_, weight_, [&] { return operand(*method); });
   }
 
   // Whether the operand has a row for each pair of a grouped product, and not for each of the
@@ -98,7 +105,7 @@ class QuantizedRecording {
             grouping_->sources};
   }
 
-  Operand operand() {
+  Operand operand(Method method) {
     const Weight& weight = *op_.weight;
     const bool transformed = weight.input_order.size() > 0 || weight.input_scales.size() > 0 ||
                              weight.input_signs.size() > 0 || format_.rotation > 0 ||
@@ -108,12 +115,12 @@ class QuantizedRecording {
       return {.codes = static_cast<std::byte*>(plain.data),
               .pitch = static_cast<int>(plain.row_bytes())};
     }
-    const Operand out = place_operand();
-    prepare(out);
+    const Operand out = place_operand(operand_bits(method));
+    prepare(method, out);
     return out;
   }
 
-  Operand place_operand() const {
+  Operand place_operand(int bits) const {
     const PanelLayout& layout = weight_.layout;
     std::span<std::byte> room = linear_.operand_memory();
     const int rows = round_up(operand_rows().bucket, kOperandRowMultiple);
@@ -122,10 +129,10 @@ class QuantizedRecording {
       std::byte* start = std::exchange(room, room.subspan(rows * row_bytes)).data();
       return row_bytes == 0 ? nullptr : start;
     };
-    const int pitch = layout.slices * input_line_bytes(layout.operand_bits);
+    const int pitch = layout.slices * input_line_bytes(bits);
     return {.codes = take(pitch),
             .pitch = pitch,
-            .scales = take(layout.operand_bits < 16 ? layout.slices * kInputScaleBytes : 0),
+            .scales = take(bits < 16 ? layout.slices * kInputScaleBytes : 0),
             .scale_rows = rows,
             .factors = reinterpret_cast<float*>(take(format_.activations ? sizeof(float) : 0)),
             .outliers =
@@ -133,7 +140,7 @@ class QuantizedRecording {
   }
 
   // A row too wide for shared memory goes to the workspace, which the product does not yet need.
-  void prepare(const Operand& out) {
+  void prepare(Method method, const Operand& out) {
     const int coded = weight_.layout.coded;
     const int row_bytes = prepare_floats(coded) * static_cast<int>(sizeof(float));
     const bool overflows = row_bytes >= kMaxSharedBytes - kPrepareStaticBytes;
@@ -154,7 +161,7 @@ class QuantizedRecording {
          .group_of = Divider::by(rounding.group),
          .coded = coded,
          .outliers = format_.outliers,
-         .method = choice_.method,
+         .method = method,
          .narrow = shape_.type,
          .out = out,
          .overflow = overflows ? reinterpret_cast<float*>(linear_.workspace()) : nullptr});

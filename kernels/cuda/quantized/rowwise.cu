@@ -1,6 +1,7 @@
 // The kernels that read a quantized weight one feature at a time.
 #include "kernels/cuda/linear/epilogue.cuh"
 #include "kernels/cuda/quantized/kernels.h"
+#include "kernels/cuda/quantized/repack.h"
 #include "kernels/cuda/quantized/table.cuh"
 
 namespace sluice::kernels::cuda {
@@ -97,17 +98,17 @@ __global__ void __launch_bounds__(kEmbedThreads, 2) embed_quantized(const Quanti
 }
 
 // A thread gathers the scales of its four features once, for several rows.
-__global__ void __launch_bounds__(kFinishThreads, 2) rescale_rows(const RescaleParams params) {
+template <class ScaleOf>
+__device__ __forceinline__ void rescale(const RescaleParams& params, int first_feature,
+                                        const ScaleOf& scale_of) {
   const auto& [sums, rows, first_row, features, epilogue] = params.finish;
-  const int first = (blockIdx.y * kFinishThreads + threadIdx.x) * kQuad;
-  if (first >= features) return;
+  const int col = (blockIdx.y * kFinishThreads + threadIdx.x) * kQuad;
+  if (col >= features) return;
+  const int first = first_feature + col;
 
   Quad scales;
 #pragma unroll
-  for (int i = 0; i < kQuad; ++i) {
-    const Feature feature(params.weight, first + i);
-    scales.at[i] = feature.scale(0) * feature.factor();
-  }
+  for (int i = 0; i < kQuad; ++i) scales.at[i] = scale_of(Feature(params.weight, first + i));
   const Quad bias = load_bias(epilogue.bias, first);
   const int top = blockIdx.x * kRescaleRows;
   const int end = min(min(top + kRescaleRows, params.rows), __ldg(rows) - first_row);
@@ -115,14 +116,24 @@ __global__ void __launch_bounds__(kFinishThreads, 2) rescale_rows(const RescaleP
   for (int line = top; line < end; ++line) {
     const int row = first_row + line;
     const Quad residual = load_residual(epilogue, row, first);
-    const Quad scaled = load_quad(sums, line, first) * scales * quad_of(params.factors[row]);
+    const Quad scaled = load_quad(sums, line, col) * scales * quad_of(params.factors[row]);
     finish(epilogue, row, first, scaled + bias, residual);
   }
+}
+
+__global__ void __launch_bounds__(kFinishThreads, 2) rescale_rows(const RescaleParams params) {
+  rescale(params, 0, [](const Feature& feature) { return feature.scale(0) * feature.factor(); });
+}
+
+__global__ void __launch_bounds__(kFinishThreads, 2) rescale_band(const RescaleBandParams params) {
+  rescale(params.rescale, params.first_feature,
+          [](const Feature& feature) { return feature.factor(); });
 }
 
 }  // namespace
 
 auto quantized_embed_kernel() -> void (*)(QuantizedEmbedParams) { return embed_quantized; }
 auto rescale_kernel() -> void (*)(RescaleParams) { return rescale_rows; }
+auto rescale_band_kernel() -> void (*)(RescaleBandParams) { return rescale_band; }
 
 }  // namespace sluice::kernels::cuda

@@ -1,5 +1,5 @@
-// A stand-in cuBLASLt for plain f16, bf16, f32 and E4M3 products with f32 accumulation. Anything
-// else is refused as not supported.
+// A stand-in cuBLASLt for plain f16, bf16, f32 and E4M3 products, and for block-scaled NVFP4 and
+// MXFP8, with f32 accumulation. Anything else is refused as not supported.
 #include <cublasLt.h>
 #include <cuda_runtime_api.h>
 
@@ -20,9 +20,15 @@ namespace {
 
 struct Context {};
 
+struct Scaling {
+  std::int32_t mode = CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F;
+  const void* pointer = nullptr;
+};
+
 struct Operation {
   std::int32_t transpose_a = CUBLAS_OP_N;
   std::int32_t transpose_b = CUBLAS_OP_N;
+  Scaling a, b;
 };
 
 struct Layout {
@@ -113,15 +119,16 @@ cublasStatus_t destroy(const char* name, const void* handle) {
 
 template <class T>
 void set(T& field, const void* value, std::size_t bytes) {
-  require(value != nullptr && bytes == sizeof field, "the size is not that of the attribute");
-  std::memcpy(&field, value, bytes);
+  require(value != nullptr && bytes == sizeof(T), "the size is not that of the attribute");
+  std::memcpy(static_cast<void*>(&field), value, bytes);
 }
 
 MatrixView view_of(cublasLtMatrixLayout_t handle, std::int32_t operation) {
   const Layout& layout = find<Layout>(handle);
   require_support(layout.type == CUDA_R_16F || layout.type == CUDA_R_16BF ||
-                      layout.type == CUDA_R_32F || layout.type == CUDA_R_8F_E4M3,
-                  "only f16, bf16, f32 and E4M3 are simulated");
+                      layout.type == CUDA_R_32F || layout.type == CUDA_R_8F_E4M3 ||
+                      layout.type == CUDA_R_4F_E2M1,
+                  "only f16, bf16, f32, E4M3 and E2M1 are simulated");
   require_support(layout.order == CUBLASLT_ORDER_COL || layout.order == CUBLASLT_ORDER_ROW,
                   "only column and row order are simulated");
   require(operation == CUBLAS_OP_N || operation == CUBLAS_OP_T, "an unknown transposition");
@@ -135,36 +142,58 @@ MatrixView view_of(cublasLtMatrixLayout_t handle, std::int32_t operation) {
   return operation == CUBLAS_OP_T ? view.transposed() : view;
 }
 
-// FP8 needs sm_89, both operands contiguous along k, and every line aligned to 16 bytes.
-void check_fp8(const Product& p) {
+// E2M1 has only the scales of NVFP4, and so there is no MXFP4.
+BlockScales scales_of(const Scaling& scaling, cudaDataType type) {
+  if (scaling.mode == CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F && type != CUDA_R_4F_E2M1) {
+    require_support(scaling.pointer == nullptr, "a scale for a whole tensor is not simulated");
+    return {};
+  }
+  const bool nvfp4 =
+      type == CUDA_R_4F_E2M1 && scaling.mode == CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3;
+  const bool mxfp8 =
+      type == CUDA_R_8F_E4M3 && scaling.mode == CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0;
+  require_support(nvfp4 || mxfp8, "this type does not go with this scaling mode");
+  require(scaling.pointer != nullptr && reinterpret_cast<std::uintptr_t>(scaling.pointer) % 16 == 0,
+          "block scales need a pointer that is aligned to 16 bytes");
+  return {scaling.pointer, nvfp4 ? 16U : 32U};
+}
+
+// FP8 needs sm_89, and block scales sm_100. Both operands must be contiguous along k, and every
+// line aligned to 16 bytes.
+void check_narrow(const Product& p) {
   int device = 0;
   cudaDeviceProp properties{};
   cudaGetDevice(&device);
   cudaGetDeviceProperties(&properties, device);
   require_support(10 * properties.major + properties.minor >= 89, "this GPU has no FP8");
-  require_support(p.a.col_stride == 1 && p.b.row_stride == 1, "FP8 needs A transposed, and B not");
-  const std::size_t size = p.d.element_bytes();
-  require_support(
-      (p.a.cols | p.a.row_stride | p.b.col_stride | p.d.rows * size | p.d.col_stride * size) % 16 ==
-          0,
-      "FP8 needs sizes that are multiples of 16 bytes");
+  require_support(p.a_scales.block == p.b_scales.block, "A and B differ in their scaling modes");
+  require_support(p.a_scales.block == 0 || properties.major >= 10, "this GPU has no block scales");
+  require_support(p.a.col_stride == 1 && p.b.row_stride == 1,
+                  "FP8 and FP4 need A transposed, and B not");
+  const std::size_t operand_bits =
+      (p.a.cols | p.a.row_stride | p.b.col_stride) * p.a.element_bits();
+  const std::size_t result_bits = (p.d.rows | p.d.col_stride) * p.d.element_bits();
+  require_support((operand_bits | result_bits) % 128 == 0,
+                  "FP8 and FP4 need sizes that are multiples of 16 bytes");
 }
 
 Product describe(cublasLtHandle_t handle, cublasLtMatmulDesc_t descriptor,
                  const std::array<cublasLtMatrixLayout_t, 4>& layouts) {
   find<Context>(handle);
   const Operation& operation = find<Operation>(descriptor);
-  const Product p{view_of(layouts[0], operation.transpose_a),
-                  view_of(layouts[1], operation.transpose_b), view_of(layouts[2], CUBLAS_OP_N),
-                  view_of(layouts[3], CUBLAS_OP_N)};
+  Product p{view_of(layouts[0], operation.transpose_a), view_of(layouts[1], operation.transpose_b),
+            view_of(layouts[2], CUBLAS_OP_N), view_of(layouts[3], CUBLAS_OP_N)};
   require(p.a.cols == p.b.rows && p.a.rows == p.d.rows && p.b.cols == p.d.cols &&
               p.c.rows == p.d.rows && p.c.cols == p.d.cols,
           "the shapes do not match");
-  const bool fp8 = p.a.type == CUDA_R_8F_E4M3;
-  if (fp8) check_fp8(p);
-  require_support(p.a.type == p.b.type && p.c.type == p.d.type &&
-                      (fp8 ? p.d.type != p.a.type : p.d.type == p.a.type || p.d.type == CUDA_R_32F),
-                  "this combination of types does not exist");
+  p.a_scales = scales_of(operation.a, p.a.type);
+  p.b_scales = scales_of(operation.b, p.b.type);
+  const bool narrow = p.a.element_bits() <= 8;
+  if (narrow) check_narrow(p);
+  require_support(
+      p.a.type == p.b.type && p.c.type == p.d.type &&
+          (narrow ? p.d.element_bits() > 8 : p.d.type == p.a.type || p.d.type == CUDA_R_32F),
+      "this combination of types does not exist");
   return p;
 }
 
@@ -175,10 +204,14 @@ void check_memory(const Product& p, bool same_layout, const Algorithm& algorithm
     if (&matrix == &p.c && p.beta == 0) continue;
     require(library::is_accessible(matrix.data, matrix.bytes()),
             "a matrix is not within one allocation");
-    const std::size_t alignment =
-        std::max<std::size_t>(algorithm.alignments[i], matrix.element_bytes());
+    const std::size_t least = p.a.element_bits() <= 8 ? 16 : matrix.element_bits() / 8;
+    const std::size_t alignment = std::max<std::size_t>(algorithm.alignments[i], least);
     require_support(reinterpret_cast<std::uintptr_t>(matrix.data) % alignment == 0,
                     "a matrix is less aligned than the heuristic was told");
+  }
+  for (const auto& [scales, outer] : {std::pair{p.a_scales, p.a.rows}, {p.b_scales, p.b.cols}}) {
+    require(scales.block == 0 || library::is_accessible(scales.data, scales.bytes(outer, p.a.cols)),
+            "the tiles of block scales are not within one allocation");
   }
   require(p.c.data != p.d.data || same_layout, "C is D, but their layouts differ");
   require(p.d.data != p.a.data && p.d.data != p.b.data, "D is also an input");
@@ -227,9 +260,15 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t descriptor,
                                               const void* value, std::size_t bytes) {
   return call(__func__, [&] {
     auto& operation = find<Operation>(descriptor);
-    const bool is_a = attribute == CUBLASLT_MATMUL_DESC_TRANSA;
-    require_support(is_a || attribute == CUBLASLT_MATMUL_DESC_TRANSB, "not a simulated attribute");
-    set(is_a ? operation.transpose_a : operation.transpose_b, value, bytes);
+    switch (attribute) {
+      case CUBLASLT_MATMUL_DESC_TRANSA: return set(operation.transpose_a, value, bytes);
+      case CUBLASLT_MATMUL_DESC_TRANSB: return set(operation.transpose_b, value, bytes);
+      case CUBLASLT_MATMUL_DESC_A_SCALE_MODE: return set(operation.a.mode, value, bytes);
+      case CUBLASLT_MATMUL_DESC_B_SCALE_MODE: return set(operation.b.mode, value, bytes);
+      case CUBLASLT_MATMUL_DESC_A_SCALE_POINTER: return set(operation.a.pointer, value, bytes);
+      case CUBLASLT_MATMUL_DESC_B_SCALE_POINTER: return set(operation.b.pointer, value, bytes);
+      default: require_support(false, "not a simulated attribute");
+    }
   });
 }
 

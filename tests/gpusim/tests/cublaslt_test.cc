@@ -1,5 +1,6 @@
 #include <cublasLt.h>
 
+#include <cmath>
 #include <cstdint>
 
 #include "tests/gpusim/tests/support.h"
@@ -95,6 +96,52 @@ TEST_CASE_METHOD(Matmul, "cuBLASLt multiplies E4M3 from sm_89 on, in lines of 16
   CHECK(multiply("sm_89", 8) == CUBLAS_STATUS_NOT_SUPPORTED);
   REQUIRE(multiply("sm_89", 16) == CUBLAS_STATUS_SUCCESS);
   CHECK(sums.read() == std::vector<float>(4, 36));
+}
+
+TEST_CASE_METHOD(Matmul, "cuBLASLt multiplies NVFP4 from sm_100 on, with scales in whole tiles") {
+  // Every line is 1, -6, 1, -6... Only block 1 of A's line 33 has a scale, which is 2.
+  const Buffer<std::uint8_t> codes(std::vector<std::uint8_t>(36 * 16, 0xf2));
+  std::vector<std::uint8_t> tiles(1024);
+  tiles[16 + 4 + 1] = 0x40;
+  tiles[512 + 1] = 0x38;
+  std::int32_t mode = CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3;
+  int depth = 32;
+  int b_scales_at = 512;
+  cublasStatus_t expected = CUBLAS_STATUS_NOT_SUPPORTED;
+  set("arch", "sm_100a");
+  SECTION("as documented") { expected = CUBLAS_STATUS_SUCCESS; }
+  SECTION("padding that is not zero") {
+    tiles[2] = 1;
+    expected = CUBLAS_STATUS_SUCCESS;
+  }
+  SECTION("an older GPU") { set("arch", "sm_90a"); }
+  SECTION("MXFP4") { mode = CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0; }
+  SECTION("lines of 8 bytes") { depth = 16; }
+  SECTION("scales that are misaligned, or short of a tile") {
+    b_scales_at = GENERATE(504, 528);
+    expected = CUBLAS_STATUS_INVALID_VALUE;
+  }
+
+  const Buffer<std::uint8_t> scales(tiles);
+  const auto describe = [&]<class T>(cublasLtMatmulDescAttributes_t attribute, T value) {
+    cublasLtMatmulDescSetAttribute(operation, attribute, static_cast<void*>(&value), sizeof(T));
+  };
+  describe(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, mode);
+  describe(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, mode);
+  describe(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, scales.data());
+  describe(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, scales.data() + b_scales_at);
+  const Buffer<float> sums(36);
+  d_layout = layout(36, 1, 36);
+  const float alpha = 1;
+  const float beta = 0;
+  REQUIRE(cublasLtMatmul(handle, operation, &alpha, codes.data(),
+                         layout(depth, 36, 32, CUDA_R_4F_E2M1), codes.data(),
+                         layout(depth, 1, 32, CUDA_R_4F_E2M1), &beta, sums.data(), d_layout,
+                         sums.data(), d_layout, nullptr, nullptr, 0, nullptr) == expected);
+  if (expected != CUBLAS_STATUS_SUCCESS) return;
+  std::vector<float> product(36);
+  product[33] = 2 * 8 * (1 + 36);
+  CHECK((tiles[2] == 0 ? sums.read() == product : std::isnan(sums.read()[33])));
 }
 
 TEST_CASE_METHOD(Matmul, "an algorithm relies on the alignment that its heuristic was promised") {
