@@ -64,8 +64,14 @@ class Kernel:
 
 
 def embedded_ptx(binary, folder):
-    run(tool("cuobjdump"), "--extract-ptx", "all", binary, cwd=folder)
-    return sorted(folder.glob("*.ptx"))
+    """Cut from one dump, since --extract-ptx writes modules of one name over each other."""
+    parts = run(tool("cuobjdump"), "--dump-ptx", binary).stdout.split("\nFatbin ")
+    modules = [part[part.index("\n.version") :] for part in parts if part.startswith("ptx")]
+    assert len(modules) == run(tool("cuobjdump"), "--list-ptx", binary).stdout.count("PTX file")
+    paths = [folder / f"{index}.ptx" for index in range(len(modules))]
+    for path, module in zip(paths, modules, strict=True):
+        path.write_text(module)
+    return paths
 
 
 def assemble(ptx, architecture):
