@@ -23,7 +23,6 @@ using namespace kernels;
 using namespace kernels::cuda;
 using namespace kernels::harness;
 
-constexpr int kH100Multiprocessors = 132;
 constexpr StepKind kDecode{.decode = true};
 
 constexpr Quantization kMxfp4 = weight_only(microscaled(kE2M1));

@@ -22,7 +22,6 @@ using namespace kernels;
 using namespace kernels::cuda;
 using namespace kernels::harness;
 
-constexpr int kH100Multiprocessors = 132;
 constexpr StepKind kInexact{.exact = false};
 constexpr int kLibraryRows = kMaxRowsWithoutLibrary + 3;
 

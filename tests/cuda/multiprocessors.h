@@ -7,6 +7,8 @@
 
 namespace sluice::test {
 
+inline constexpr int kH100Multiprocessors = 132;
+
 // While it lives, the simulator has so many SMs. A real GPU keeps its own.
 class Multiprocessors {
  public:

@@ -24,8 +24,6 @@ using namespace kernels;
 using namespace kernels::cuda;
 using namespace kernels::harness;
 
-constexpr int kH100Multiprocessors = 132;
-
 std::vector<CodeType> every_code_type() {
   std::vector<CodeType> types{kE2M1, kE2M3, kE3M2, kE4M3};
   for (int bits = 2; bits <= 8; ++bits) types.push_back(integer_code(bits));
