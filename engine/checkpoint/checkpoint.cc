@@ -22,6 +22,14 @@ ReadBytes MatrixStack::own_rows(ReadBytes matrix, std::size_t row_bytes) const {
   return alternate_rows(std::move(matrix), row_bytes, part == Part::kOddRows ? 1 : 0);
 }
 
+std::vector<float> read_floats(const ReadBytes& read, kernels::DType type, int count) {
+  std::vector<std::byte> bytes(count * size_of(type));
+  std::vector<float> values(count);
+  read(0, bytes);
+  decode(type, bytes, values);
+  return values;
+}
+
 bool Checkpoint::contains_matrix(const std::string& module) const {
   return contains(module + ".weight");
 }

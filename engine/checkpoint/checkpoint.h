@@ -22,6 +22,9 @@ struct Tensor {
   ReadBytes read;
 };
 
+// The first `count` values, which are stored as `type`.
+std::vector<float> read_floats(const ReadBytes& read, kernels::DType type, int count);
+
 // A module's weights, with a row per output, translated from whatever tensors hold them.
 struct StoredMatrix {
   std::string origin;  // file and name, for messages

@@ -43,14 +43,6 @@ constexpr std::array kLayouts{
 constexpr Layout kGptOss{
     .names = kFused, .parts = {Part::kEvenRows, Part::kOddRows, Part::kWhole}, .transposed = true};
 
-std::vector<float> read_floats(const ReadBytes& read, kernels::DType type, int count) {
-  std::vector<std::byte> bytes(count * size_of(type));
-  std::vector<float> values(count);
-  read(0, bytes);
-  decode(type, bytes, values);
-  return values;
-}
-
 class ExpertReader {
  public:
   ExpertReader(Checkpoint& checkpoint, const std::string& block, const ExpertDimensions& dimensions)

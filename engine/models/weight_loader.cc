@@ -283,11 +283,7 @@ WeightSource WeightLoader::source_of(const StoredMatrix& matrix, std::span<const
 
 std::vector<float> WeightLoader::vector(const std::string& name, int size) {
   const Tensor tensor = checkpoint_.take(name, {size});
-  std::vector<std::byte> bytes(size * size_of(tensor.type));
-  std::vector<float> values(size);
-  tensor.read(0, bytes);
-  decode(tensor.type, bytes, values);
-  return values;
+  return read_floats(tensor.read, tensor.type, size);
 }
 
 // A device that multiplies in 16 bits needs one type throughout, even if a checkpoint mixes them.
