@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <string>
 #include <vector>
 
 #include "scheduler/plan.h"
@@ -29,6 +31,9 @@ struct Capacity {
   int num_blocks = 0;
   std::vector<CacheGroup> cache_groups;
   bool always_exact = true;  // if not, only requests that ask for it are: see Plan::exact
+  // The plans in flight run at once, each on another stage of the model. So none of them names an
+  // unsampled token, and the streams are spread over them.
+  bool pipelined = false;
 };
 
 // What a layer's experts have been given since start-up.
@@ -58,6 +63,11 @@ class Executor {
 
   // For each layer that has experts. Any thread.
   virtual std::vector<LayerLoad> expert_loads() const { return {}; }
+
+  // For an executor that can be lost between plans, where no collect() would tell. It calls the
+  // listener once, from any thread.
+  using LossListener = std::function<void(const std::string& cause)>;
+  virtual void on_loss(const LossListener& /*listener*/) {}
 };
 
 }  // namespace sluice::scheduler

@@ -50,8 +50,9 @@ void Mailbox::cancel(RequestId id) {
   if (busy_ && !mail_.closed) mail_.cancellations.push_back(id);
 }
 
-void Mailbox::close() {
+void Mailbox::close(std::optional<std::string> loss) {
   const std::scoped_lock lock(mutex_);
+  if (!mail_.closed) mail_.loss = std::move(loss);
   mail_.closed = true;
   wake_.notify_one();
 }

@@ -5,6 +5,8 @@
 #include <condition_variable>
 #include <cstdint>
 #include <mutex>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "scheduler/request.h"
@@ -24,7 +26,8 @@ class Mailbox {
   struct Mail {
     std::vector<Arrival> arrivals;
     std::vector<RequestId> cancellations;
-    bool closed = false;  // nothing will follow
+    bool closed = false;              // nothing will follow
+    std::optional<std::string> loss;  // why, if it is because the executor is lost
   };
 
   Mailbox(const StepLoopOptions& options, const Stats& stats);
@@ -32,7 +35,7 @@ class Mailbox {
   // From any thread. `post` returns the first of consecutive ids, or throws RequestError.
   RequestId post(std::vector<Request> requests);
   void cancel(RequestId id);
-  void close();
+  void close(std::optional<std::string> loss = {});
   Stats stats() const;
   Health health(std::uint64_t heartbeat);
 

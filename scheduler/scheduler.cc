@@ -76,9 +76,7 @@ std::optional<Plan> Scheduler::schedule(Clock::time_point now) {
   Draft draft{.number = counters_.steps + 1, .now = now, .budget = capacity_.token_budget};
   draft.plan.chunks.reserve(running_.size() + 1);
   draft.record.chunks.reserve(running_.size() + 1);
-  for (Sequence* sequence : running_) {
-    if (sequence->gap() == 1) draft.add_chunk(*sequence, 1);
-  }
+  plan_streams(draft);
   plan_prefill(draft);
   if (draft.plan.chunks.empty()) return std::nullopt;
   draft.plan.exact = std::ranges::any_of(
@@ -148,6 +146,17 @@ int Scheduler::blocks_needed(int lookahead) const {
   int needed = 0;
   for (const Sequence* sequence : running_) needed += sequence->blocks_needed(lookahead);
   return needed;
+}
+
+// In a pipeline a stream sits out until its token is back, so a plan that took them all would leave
+// the other stages with nothing. Each takes an equal share, and the next starts with those left.
+void Scheduler::plan_streams(Draft& draft) {
+  auto share = std::ranges::count_if(running_,
+                                     [](const Sequence* sequence) { return sequence->gap() <= 1; });
+  if (capacity_.pipelined) share = ceil_div<std::ptrdiff_t>(share, capacity_.max_plans_in_flight);
+  for (Sequence* sequence : running_) {
+    if (sequence->gap() == 1 && share > 0) share -= draft.add_chunk(*sequence, 1);
+  }
 }
 
 // All that want more than one token or are waiting for a free slot, by rank.

@@ -78,6 +78,7 @@ class Scheduler {
 
   bool make_room();
   int blocks_needed(int lookahead) const;
+  void plan_streams(Draft& draft);
   std::vector<Sequence*> prefill_line() const;
   void plan_prefill(Draft& draft);
   void let_short_prompts_pass(const Sequence& first, std::span<Sequence* const> rest, Draft& draft);

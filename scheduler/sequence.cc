@@ -14,6 +14,7 @@ Sequence::Sequence(RequestId id, Request request, Clock::time_point submitted,
     : id_(id),
       priority_(request.priority),
       exact_(request.exact || capacity.always_exact),
+      runs_ahead_(!capacity.pipelined),
       sampling_(std::move(request.sampling)),
       tokens_(std::move(request.prompt)),
       prompt_length_(length()),
@@ -34,7 +35,7 @@ bool Sequence::needs_scores() const {
 int Sequence::last_input() const { return generates() ? max_length_ - 1 : prompt_length_; }
 
 int Sequence::frontier() const {
-  return std::min(std::max(length(), scheduled_ + 1), last_input());
+  return std::min(runs_ahead_ ? std::max(length(), scheduled_ + 1) : length(), last_input());
 }
 
 // The cache has no logits, so the position before the next token to score or sample must run.

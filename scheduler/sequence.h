@@ -30,7 +30,8 @@ class Sequence {
   bool has_run() const { return scheduled_at_.has_value(); }
   SlotId slot() const { return slot_; }
 
-  // How many tokens could go in the next plan, counting one that is still being sampled.
+  // How many tokens could go in the next plan, counting one that is still being sampled unless
+  // the executor is pipelined.
   int gap() const { return frontier() - scheduled_; }
 
   // The blocks that it must gain to close its gap and then go `lookahead` tokens further.
@@ -77,6 +78,7 @@ class Sequence {
   RequestId id_;
   int priority_;
   bool exact_;
+  bool runs_ahead_;  // of its sampled tokens, by one
   SamplingParams sampling_;
   std::vector<TokenId> tokens_;  // the prompt, then the output so far
   int prompt_length_;

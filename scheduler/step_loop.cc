@@ -36,7 +36,7 @@ class Driver {
   }
 
  private:
-  // Returns false once the mailbox has closed.
+  // Returns false once the mailbox has closed, and throws if that was for a lost executor.
   bool read_mail() {
     Mailbox::Mail mail = mailbox_.take(scheduler_.is_idle());
     for (auto& [id, request, time] : mail.arrivals) {
@@ -44,6 +44,7 @@ class Driver {
       scheduler_.add(id, std::move(request), time);
     }
     if (!mail.cancellations.empty()) end(mail.cancellations, FinishReason::kCancelled);
+    if (mail.loss) throw Error("{}", *mail.loss);
     return !mail.closed;
   }
 
@@ -128,7 +129,9 @@ StepLoop::StepLoop(Executor& executor, StepLoopOptions options)
     : executor_(executor),
       options_(std::move(options)),
       mailbox_(std::make_shared<Mailbox>(options_, Stats{.free_blocks = capacity().num_blocks})),
-      thread_([this] { Driver(executor_, options_, *mailbox_).run(); }) {}
+      thread_([this] { Driver(executor_, options_, *mailbox_).run(); }) {
+  executor.on_loss([mailbox = mailbox_](const std::string& cause) { mailbox->close(cause); });
+}
 
 StepLoop::~StepLoop() { stop(); }
 
