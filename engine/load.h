@@ -10,6 +10,8 @@
 
 #include "engine/devices.h"
 #include "engine/models/decoder.h"
+#include "engine/parallel/layout.h"
+#include "kernels/collectives.h"
 #include "kernels/device.h"
 #include "scheduler/executor.h"
 
@@ -34,6 +36,9 @@ struct EngineOptions {
   std::string expert_quantization;  // a scheme, or "none"; if empty, experts follow `quantization`
   std::vector<int> active_experts;  // one for all layers with experts, or one for each
   std::filesystem::path expert_trace;
+  Layout layout;
+  std::filesystem::path expert_placement;  // needs `layout.expert_parallel`
+  bool offload_experts = false;
 };
 
 struct LoadedModel {
@@ -45,11 +50,41 @@ struct LoadedModel {
 // Only the weights, for a caller that runs them itself. Throws as load() does.
 LoadedModel load_model(const EngineOptions& options);
 
-// Loads the model and logs the memory plan. Throws Error, naming the file or flag at fault.
+// Loads the whole model onto one device, and logs the memory plan. Throws Error, naming the file or
+// flag at fault.
 std::unique_ptr<scheduler::Executor> load(const EngineOptions& options);
 
 // The same on a given device, whatever the options say about devices and threads.
 std::unique_ptr<scheduler::Executor> load(const EngineOptions& options,
                                           std::unique_ptr<kernels::Device> device);
+
+// One rank of `options.layout`, with its share of the weights but no cache yet: all ranks must
+// first agree on a capacity.
+class LoadedRank {
+ public:
+  // Exchanges nothing with other ranks. `collectives` is null for a lone rank, and otherwise must
+  // outlive the executor. Throws as load() does; an Error about the layout lists those that work.
+  LoadedRank(const EngineOptions& options, int rank, std::shared_ptr<kernels::Device> device,
+             kernels::Collectives* collectives);
+
+  const scheduler::Capacity& capacity() const { return capacity_; }  // the most that it can hold
+  std::int64_t weight_bytes() const { return weight_bytes_; }        // resident
+
+  // `capacity` is the least() of all ranks'. Every rank's executor must be given every plan, and
+  // those of the first of several stages may not name a token that is yet to be sampled. Only the
+  // last stage's results and expert loads hold anything.
+  std::unique_ptr<scheduler::Executor> start(scheduler::Capacity capacity) &&;
+
+ private:
+  std::shared_ptr<kernels::Device> device_;
+  kernels::Collectives* collectives_;
+  std::filesystem::path expert_trace_;
+  Decoder model_;
+  std::int64_t weight_bytes_ = 0;
+  scheduler::Capacity capacity_;
+};
+
+// What two ranks of one model can both hold.
+scheduler::Capacity least(scheduler::Capacity a, const scheduler::Capacity& b);
 
 }  // namespace sluice::engine
