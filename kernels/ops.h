@@ -90,6 +90,7 @@ using ExpertId = std::uint16_t;
 
 inline constexpr int kMaxExperts = 1024;
 inline constexpr int kMaxActiveExperts = 32;
+inline constexpr ExpertId kAbsentExpert = 0xffff;  // see Experts::slots
 
 // The experts that each row goes to, best first and all different, and their shares of its result.
 struct Assignments {
@@ -137,6 +138,11 @@ struct Experts {
   Activation activation = Activation::kNone;
   const ExpertWeights* down = nullptr;
   Matrix out;  // f32; may be `in`
+  // For each expert that the assignments may name, its slot in `up` and `down`, or kAbsentExpert if
+  // it is computed elsewhere and adds nothing here. If empty, an expert's slot is its id.
+  std::span<const ExpertId> slots;
+
+  ExpertId slot_of(ExpertId expert) const { return slots.empty() ? expert : slots[expert]; }
 };
 
 // out[i] = scale * (cos a, sin a), where a = positions[i] * frequencies, rounded to float.

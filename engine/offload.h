@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "engine/load.h"
+#include "kernels/device.h"
+
+namespace sluice::engine {
+
+// Where a rank's weights go: to its device or, with --offload-experts, to one that wraps it and
+// keeps experts in host memory.
+class ExpertOffload {
+ public:
+  // Throws Error if the options ask for offloading, and `device` is not a GPU.
+  ExpertOffload(const EngineOptions& options, std::shared_ptr<kernels::Device> device);
+
+  // Use it for everything, in place of the one that was given.
+  const std::shared_ptr<kernels::Device>& device() const { return device_; }
+
+  // Call it once the weights are loaded, and before any operation. The cache of experts takes its
+  // part of `room`, the device memory that is left. Throws Error if it does not fit, or if the
+  // model has no experts.
+  void finish_loading(std::int64_t room) const;
+
+ private:
+  const EngineOptions& options_;
+  std::shared_ptr<kernels::Device> device_;
+};
+
+}  // namespace sluice::engine
