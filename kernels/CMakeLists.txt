@@ -1,5 +1,6 @@
-sluice_library(kernels EXCLUDE "^(cpu/routines|cuda|harness)/" PUBLIC sluice_base)
+sluice_library(kernels EXCLUDE "^(cpu/routines|cuda|gloo|harness)/" PUBLIC sluice_base)
 add_subdirectory(cuda)
+add_subdirectory(gloo)
 add_subdirectory(harness)
 
 # Compiles the CPU routines for one instruction set. cpu/routines.cc chooses among them at run time.

@@ -35,7 +35,7 @@ struct Membership {
 
 // The largest matrices that will be exchanged. Only their shapes and types count.
 struct Traffic {
-  Matrix residual;            // f32: what is summed, sent and received
+  Matrix residual;            // f32: what is summed
   std::vector<Matrix> parts;  // for each kind of all_gather(), the widest that any shard gives
 };
 
@@ -68,7 +68,7 @@ class Collectives {
   virtual void all_gather(const Matrix& part, std::span<const int> widths, const Matrix& whole) = 0;
 
   // To the next stage, and from the one before. A step that sends may not finish until the next
-  // stage receives.
+  // stage receives. They also take any other matrix, of any type, as large as one in the Traffic.
   virtual void send(const Matrix& residual) = 0;
   virtual void receive(const Matrix& residual) = 0;
 

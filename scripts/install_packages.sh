@@ -10,12 +10,13 @@ export LC_ALL=C
 # In "a|b", either will do, and if neither is there, the first that apt offers is installed.
 declare -A groups=(
   [build]="ca-certificates catch2|libcatch2-dev ccache cmake g++ mold ninja-build pkg-config|pkgconf
-    libcli11-dev libcurl4-openssl-dev|libcurl4-gnutls-dev libgrpc++-dev libpcre2-dev
+    coinor-libcbc-dev libcli11-dev libcurl4-openssl-dev|libcurl4-gnutls-dev libgloo-dev
+    libgrpc++-dev libpcre2-dev
     libprotobuf-dev libspdlog-dev libssl-dev libutf8proc-dev libyaml-cpp-dev nlohmann-json3-dev
     prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc zlib1g-dev"
   [python]="python3 python3-venv"
   [lint]="clang-format-19 clang-tidy-22|clang-tidy-19"
-  [conformance]="g++-aarch64-linux-gnu libsimde-dev qemu-user"
+  [conformance]="g++-aarch64-linux-gnu iproute2 libsimde-dev qemu-user"
 )
 group=${1:?name a group: ${!groups[*]}}
 wanted=${groups[$group]:?no such group}

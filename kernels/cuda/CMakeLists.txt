@@ -17,7 +17,7 @@ function(sluice_cuda_part folder)
 endfunction()
 
 sluice_cuda_part(runtime sluice_kernels sluice_cudart ${CMAKE_DL_LIBS})
-foreach(folder rows linear route attention choose)
+foreach(folder rows linear route attention choose collectives)
   sluice_cuda_part(${folder} sluice_cuda_runtime)
 endforeach()
 sluice_cuda_part(quantized sluice_cuda_linear sluice_cuda_rows)

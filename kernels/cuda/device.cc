@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "kernels/cuda/attention/attention.h"
 #include "kernels/cuda/choose/choose.h"
+#include "kernels/cuda/collectives/collectives.h"
 #include "kernels/cuda/experts/experts.h"
 #include "kernels/cuda/linear/linear.h"
 #include "kernels/cuda/quantized/bands.h"
@@ -42,9 +43,20 @@ Choose slice(const Choose& op, int first, int count) {
           op.out.subspan(first, count)};
 }
 
-class CudaDevice final : public Device {
+// A thread starts on GPU 0, so with one GPU this never calls CUDA.
+cudaError_t switch_to(int gpu) {
+  thread_local int current = 0;
+  if (gpu == current) return cudaSuccess;
+  const cudaError_t status = cudaSetDevice(gpu);
+  if (status == cudaSuccess) current = gpu;
+  return status;
+}
+
+class CudaDevice final : public Device, public Recorder {
  public:
+  // The calling thread must be on its GPU.
   explicit CudaDevice(const Options& options) : options_(options), traits_(read_traits()) {}
+  ~CudaDevice() override { check_release(switch_to(options_.gpu)); }
 
   std::string description() const override {
     return fmt::format("{} (sm_{}, {} multiprocessors)", traits_.name, traits_.architecture,
@@ -59,7 +71,10 @@ class CudaDevice final : public Device {
             .prefers_row_scales = is_data_centre()};
   }
 
-  std::int64_t free_memory() const override { return free_device_memory(); }
+  std::int64_t free_memory() const override {
+    select();
+    return free_device_memory();
+  }
 
   double multiply_adds_per_second() const override {
     // Half of what mma could do with f32 sums, which is more on data-centre chips.
@@ -81,7 +96,10 @@ class CudaDevice final : public Device {
     return weights == DType::kBF16 ? DType::kBF16 : DType::kF16;
   }
 
-  Buffer allocate(std::size_t bytes) override { return allocate_on_device(bytes); }
+  Buffer allocate(std::size_t bytes) override {
+    select();
+    return allocate_on_device(bytes);
+  }
 
   Weight load(const WeightSource& source) override {
     return load_weight(narrowed(source), traits_.architecture, uploader());
@@ -159,11 +177,32 @@ class CudaDevice final : public Device {
   }
 
   void finish() override {
+    select();
     if (uploader_) uploader_->wait();
+    if (alarm_ != nullptr) alarm_->check();
     if (step_) step_->finish();
+    if (alarm_ != nullptr) alarm_->check();
   }
 
   std::uint64_t heartbeat() const override { return step_ ? step_->heartbeat() : 0; }
+
+  void select() const override { check(switch_to(options_.gpu), "start"); }
+
+  void record(FunctionRef<void(Step&)> operation) override {
+    const bool fits = try_to_record([&] { operation(*step_); });
+    SLUICE_CHECK(fits);
+  }
+
+  void attach(Alarm& alarm) override {
+    SLUICE_CHECK(alarm_ == nullptr);
+    alarm_ = &alarm;
+  }
+
+  void detach() noexcept override {
+    alarm_ = nullptr;
+    check_release(switch_to(options_.gpu));
+    if (step_) step_->forget();
+  }
 
  private:
   // Their tensor cores are several times as fast, beside their other cores, as the rest's.
@@ -176,11 +215,13 @@ class CudaDevice final : public Device {
   }
 
   Uploader& uploader() {
+    select();
     if (!uploader_) uploader_.emplace(options_.threads);
     return *uploader_;
   }
 
   Step& step() {
+    select();
     SLUICE_CHECK(step_.has_value());
     return *step_;
   }
@@ -195,8 +236,7 @@ class CudaDevice final : public Device {
   }
 
   void record(const Matrix& out, FunctionRef<void()> operation) {
-    const bool fits = out.rows == 0 || try_to_record(operation);
-    SLUICE_CHECK(fits);
+    if (out.rows > 0) record([&](Step&) { operation(); });
   }
 
   Options options_;
@@ -204,6 +244,7 @@ class CudaDevice final : public Device {
   std::optional<Uploader> uploader_;
   std::optional<LinearRunner> linear_;
   std::optional<Step> step_;  // its graphs may refer to what `linear_` owns
+  Alarm* alarm_ = nullptr;
 };
 
 std::string driver_problem() {
@@ -217,7 +258,12 @@ std::string driver_problem() {
 
 }  // namespace
 
-std::optional<std::string> why_unavailable() {
+int visible_gpus() {
+  int count = 0;
+  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+
+std::optional<std::string> why_unavailable(int gpu) {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaErrorInsufficientDriver) return driver_problem();
@@ -226,6 +272,11 @@ std::optional<std::string> why_unavailable() {
   }
   try {
     check(status, "start");
+    if (gpu >= count) {
+      return fmt::format("GPU {} is needed, counting from 0, and only {} {} visible", gpu, count,
+                         count == 1 ? "is" : "are");
+    }
+    check(switch_to(gpu), "start");
     const Traits traits = read_traits();
     if (traits.architecture < kOldestArchitecture) {
       return fmt::format("the {} is sm_{}, and sm_{} or later is needed", traits.name,
@@ -239,8 +290,13 @@ std::optional<std::string> why_unavailable() {
 }
 
 std::unique_ptr<Device> make_device(const Options& options) {
-  if (const auto reason = why_unavailable()) throw Error("{}", *reason);
+  if (const auto reason = why_unavailable(options.gpu)) throw Error("{}", *reason);
   return std::make_unique<CudaDevice>(options);
+}
+
+std::unique_ptr<Collectives> connect(Device& device, const Membership& membership,
+                                     Rendezvous& rendezvous) {
+  return make_collectives(dynamic_cast<Recorder&>(device), membership, rendezvous);
 }
 
 }  // namespace sluice::kernels::cuda

@@ -17,35 +17,39 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   target_compile_options(gpusim_flags INTERFACE -march=x86-64-v3)
 endif()
 
-# Builds build/gpusim/libNAME.so.13, which exports what `map` lists.
-function(gpusim_stand_in name map)
+# Builds build/gpusim/libNAME.so.VERSION, which exports what `map` lists.
+function(gpusim_stand_in name version map)
   add_library(gpusim_${name} SHARED ${ARGN})
   target_link_libraries(gpusim_${name} PRIVATE gpusim_flags)
   target_link_options(gpusim_${name} PRIVATE
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/${map})
-  set_target_properties(gpusim_${name} PROPERTIES OUTPUT_NAME ${name} SOVERSION 13
+  set_target_properties(gpusim_${name} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${version}
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/gpusim)
 endfunction()
 
 file(GLOB hot CONFIGURE_DEPENDS isa/*.cc machine/*.cc decode/decoder.cc)
 file(GLOB cold CONFIGURE_DEPENDS api/*.cc runtime/*.cc ptx/*.cc decode/*.cc fault.cc options.cc)
 list(REMOVE_ITEM cold ${hot})
-gpusim_stand_in(cudart api/exports.map ${hot} ${cold})
+gpusim_stand_in(cudart 13 api/exports.map ${hot} ${cold})
 target_link_libraries(gpusim_cudart PRIVATE fmt::fmt Threads::Threads)
-set_source_files_properties(${cold} run.cc cublaslt/cublaslt.cc PROPERTIES COMPILE_OPTIONS -Og)
+set_source_files_properties(${cold} run.cc cublaslt/cublaslt.cc nccl/nccl.cc
+  PROPERTIES COMPILE_OPTIONS -Og)
 # At plain -O2, GCC vectorizes no loop whose arrays might overlap, and that is every loop over lanes.
 set_source_files_properties(${hot} PROPERTIES
   COMPILE_OPTIONS "-ftree-vectorize;-fpeel-loops")
 set_property(SOURCE isa/matrix.cc isa/narrow_matrix.cc isa/warpgroup.cc
   APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
 
-gpusim_stand_in(cublasLt cublaslt/exports.map cublaslt/cublaslt.cc cublaslt/product.cc)
+gpusim_stand_in(cublasLt 13 cublaslt/exports.map cublaslt/cublaslt.cc cublaslt/product.cc)
 target_link_libraries(gpusim_cublasLt PRIVATE gpusim_cudart)
+
+gpusim_stand_in(nccl 2 nccl/exports.map nccl/nccl.cc nccl/exchange.cc)
+target_link_libraries(gpusim_nccl PRIVATE gpusim_cudart fmt::fmt)
 
 add_executable(gpusim-run run.cc options.cc)
 target_include_directories(gpusim-run PRIVATE ${PROJECT_SOURCE_DIR})
 set_target_properties(gpusim-run PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-add_dependencies(gpusim-run gpusim_cudart gpusim_cublasLt)
+add_dependencies(gpusim-run gpusim_cudart gpusim_cublasLt gpusim_nccl)
 
 file(GLOB own_tests CONFIGURE_DEPENDS tests/*.cc tests/*.cu)
 add_executable(gpusim_test EXCLUDE_FROM_ALL ${own_tests})

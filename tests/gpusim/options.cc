@@ -31,8 +31,8 @@ bool parse_size(std::string_view text, std::uint64_t& out) {
 }
 
 bool parse_injections(std::string_view text, std::vector<Injection>& out) {
-  constexpr std::array<std::string_view, 6> kKinds{"oom",   "host-oom", "launch",
-                                                   "fault", "skip",     "cublaslt"};
+  constexpr std::array<std::string_view, 8> kKinds{"oom",  "host-oom", "launch",    "fault",
+                                                   "skip", "cublaslt", "rank-lost", "rank-stall"};
   const std::string_view first = text.substr(0, text.find(','));
   const std::string_view kind = first.substr(0, first.find(':'));
   if (kind == first || std::ranges::find(kKinds, kind) == kKinds.end()) return false;
@@ -74,6 +74,7 @@ bool Options::set(std::string_view name, std::string_view value) {
   if (name == "seed") return parse_number(value, 0, UINT64_MAX, seed);
   if (name == "threads") return parse_number(value, 1, 256, threads);
   if (name == "checks") return parse_number(value, 0, 1, checks);
+  if (name == "patience") return parse_number(value, 1, 86400, patience);
   return name == "inject" && parse_injections(value, injections);
 }
 

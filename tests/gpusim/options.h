@@ -35,9 +35,9 @@ struct Injection {
 };
 
 struct Options {
-  static constexpr std::array<std::string_view, 10> kNames{"arch",   "devices", "driver",  "sms",
+  static constexpr std::array<std::string_view, 11> kNames{"arch",   "devices", "driver",  "sms",
                                                            "memory", "seed",    "threads", "checks",
-                                                           "report", "inject"};
+                                                           "report", "inject",  "patience"};
 
   // The environment variable that carries an option.
   static std::string variable(std::string_view name);
@@ -60,6 +60,7 @@ struct Options {
   std::uint64_t seed = 0;
   int threads = 0;
   bool checks = true;
+  int patience = 60;  // seconds
   std::string report;
   std::vector<Injection> injections;
 };

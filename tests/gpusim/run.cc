@@ -25,7 +25,9 @@ Runs a CUDA program on a simulated GPU. See docs/gpusim.md.
   --threads N      host threads that run blocks
   --checks 0|1     race checks and memory counts
   --report FILE    JSON report, written at exit
-  --inject KIND:N  fails the Nth oom, host-oom, launch, fault, skip or cublaslt event
+  --patience N     seconds that a rank waits for others while nothing runs
+  --inject KIND:N  fails the Nth oom, host-oom, launch, fault, skip, cublaslt, rank-lost or
+                   rank-stall event
 )";
 
 void prepend(const std::string& variable, std::string value, char separator) {

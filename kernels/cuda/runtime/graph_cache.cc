@@ -9,11 +9,11 @@ namespace {
 
 using Graph = Handle<cudaGraph_t, cudaGraphDestroy>;
 
-Graph capture(LaunchList& launches, cudaStream_t stream) {
+Graph capture(LaunchList& launches, std::size_t first, std::size_t last, cudaStream_t stream) {
   cudaGraph_t graph = nullptr;
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "capture a graph");
   try {
-    launches.enqueue(0, launches.size(), stream);
+    launches.enqueue(first, last, stream);
   } catch (...) {
     // Until the capture ends, this thread could not even free memory.
     check_release(cudaStreamEndCapture(stream, &graph));
@@ -26,17 +26,20 @@ Graph capture(LaunchList& launches, cudaStream_t stream) {
 
 }  // namespace
 
-void GraphCache::launch(LaunchList& launches, cudaStream_t stream) {
-  const auto found = std::ranges::find(entries_, launches.bytes(), &Entry::launches);
+void GraphCache::launch(LaunchList& launches, std::size_t first, std::size_t last,
+                        cudaStream_t stream) {
+  if (first == last) return;
+  const std::string_view bytes = launches.bytes(first, last);
+  const auto found = std::ranges::find(entries_, bytes, &Entry::launches);
   if (found != entries_.end()) {
     entries_.splice(entries_.begin(), entries_, found);
   } else {
     if (entries_.size() == kCapacity) entries_.pop_back();
     cudaGraphExec_t graph = nullptr;
-    check(cudaGraphInstantiate(&graph, capture(launches, stream).get(), 0), "instantiate a graph");
-    entries_.push_front({std::string(launches.bytes()), decltype(Entry::graph)(graph)});
-    log::debug("captured a CUDA graph of {} launches; {} are kept", launches.size(),
-               entries_.size());
+    check(cudaGraphInstantiate(&graph, capture(launches, first, last, stream).get(), 0),
+          "instantiate a graph");
+    entries_.push_front({std::string(bytes), decltype(Entry::graph)(graph)});
+    log::debug("captured a CUDA graph of {} launches; {} are kept", last - first, entries_.size());
   }
   check(cudaGraphLaunch(entries_.front().graph.get(), stream), "launch a graph");
 }

@@ -15,8 +15,9 @@ class GraphCache {
   // Graphs take device memory that no plan can count. A server needs a few for each row bucket.
   static constexpr std::size_t kCapacity = 96;
 
-  // Has the effect of enqueueing all of `launches`.
-  void launch(LaunchList& launches, cudaStream_t stream);
+  // Has the effect of enqueueing the launches from `first` up to `last`.
+  void launch(LaunchList& launches, std::size_t first, std::size_t last, cudaStream_t stream);
+  void clear() { entries_.clear(); }
 
  private:
   struct Entry {

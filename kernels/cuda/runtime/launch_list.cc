@@ -65,6 +65,11 @@ void LaunchList::truncate(std::size_t count) {
   starts_.resize(count);
 }
 
+std::string_view LaunchList::bytes(std::size_t first, std::size_t last) const {
+  return {bytes_.data() + starts_[first],
+          bytes_.data() + (last < size() ? starts_[last] : bytes_.size())};
+}
+
 void LaunchList::enqueue(std::size_t first, std::size_t last, cudaStream_t stream) {
   for (const std::size_t start : std::span(starts_).subspan(first, last - first)) {
     Entry entry{};

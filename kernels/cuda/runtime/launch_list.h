@@ -30,9 +30,9 @@ class LaunchList {
   void truncate(std::size_t count);
 
   std::size_t size() const { return starts_.size(); }
-  std::string_view bytes() const { return {bytes_.data(), bytes_.size()}; }
 
-  // Enqueues the entries from `first` up to `last`.
+  // Both are of the entries from `first` up to `last`.
+  std::string_view bytes(std::size_t first, std::size_t last) const;
   void enqueue(std::size_t first, std::size_t last, cudaStream_t stream);
 
  private:

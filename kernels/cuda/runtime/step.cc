@@ -97,13 +97,24 @@ struct Step::State {
     memos.resize(to.memos);
     memo_values.resize(to.memo_bytes);
     launches.truncate(to.launches);
+    std::erase_if(uncaptured, [&](std::size_t index) { return index >= to.launches; });
+  }
+
+  void launch_graphs(LaunchList& launches) {
+    std::size_t first = 0;
+    for (const std::size_t index : uncaptured) {
+      graphs->launch(launches, first, index, stream.get());
+      first = index + 1;
+      launches.enqueue(index, first, stream.get());
+    }
+    graphs->launch(launches, first, launches.size(), stream.get());
   }
 
   void execute(LaunchList& launches, bool decode) {
     staged.upload(middle - fixed_bytes, fixed_bytes + ragged_bytes, stream.get());
     const bool replay = decode && graphs;
     const std::size_t stretches = replay ? 0 : std::min(kStretches, launches.size());
-    if (replay) graphs->launch(launches, stream.get());
+    if (replay) launch_graphs(launches);
     for (std::size_t i = 0; i < stretches; ++i) {
       launches.enqueue(i * launches.size() / stretches, (i + 1) * launches.size() / stretches,
                        stream.get());
@@ -141,6 +152,7 @@ struct Step::State {
   Stream stream = make_stream();
   std::array<Event, kStretches> stretch_ends;
   std::optional<GraphCache> graphs;
+  std::vector<std::size_t> uncaptured;  // places in the launch list
   std::atomic<std::uint64_t> beats = 0;
 };
 
@@ -172,6 +184,11 @@ void Step::finish() {
     throw;
   }
   state_->go_back({}, launches_);
+}
+
+void Step::forget() {
+  state_->go_back({}, launches_);
+  if (state_->graphs) state_->graphs->clear();
 }
 
 std::uint64_t Step::heartbeat() const { return state_->beats.load(std::memory_order_relaxed); }
@@ -223,6 +240,8 @@ std::byte* Step::result_bytes(std::span<std::byte> out) {
   if (!out.empty()) state.results.push_back({offset, out});
   return state.returned.device.data() + offset;
 }
+
+void Step::leave_next_uncaptured() { state_->uncaptured.push_back(launches_.size()); }
 
 bool Step::recall(const void* key, std::int64_t variant, std::span<std::byte> value) const {
   const auto memo = std::ranges::find_if(

@@ -62,6 +62,8 @@ class Step {
   StepKind kind() const { return kind_; }
   void begin(StepKind kind) { kind_ = kind; }
   void finish();
+  // Drops what is recorded, and all graphs, because something that they refer to is going away.
+  void forget();
   std::uint64_t heartbeat() const;
 
   Rows rows(int count);
@@ -122,6 +124,13 @@ class Step {
         bytes_of(params));
   }
 
+  // The same, but never captured: the step's graph is cut in two around it.
+  template <auto kEnqueue, class Params>
+  void call_uncaptured(Params params) {
+    leave_next_uncaptured();
+    call<kEnqueue>(params);
+  }
+
   // Calls `record`. If that throws Full, leaves the step as it was and returns false.
   bool try_to(FunctionRef<void()> record);
 
@@ -148,6 +157,7 @@ class Step {
 
   Staged<std::byte> stage_bytes(std::size_t bytes, Side side);
   std::byte* result_bytes(std::span<std::byte> out);
+  void leave_next_uncaptured();
   bool recall(const void* key, std::int64_t variant, std::span<std::byte> value) const;
   void remember(const void* key, std::int64_t variant, std::span<const std::byte> value);
 

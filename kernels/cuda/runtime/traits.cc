@@ -5,8 +5,10 @@
 namespace sluice::kernels::cuda {
 
 Traits read_traits() {
+  int gpu = 0;
+  check(cudaGetDevice(&gpu), "name itself");
   cudaDeviceProp properties{};
-  check(cudaGetDeviceProperties(&properties, 0), "describe itself");
+  check(cudaGetDeviceProperties(&properties, gpu), "describe itself");
   return {
       .name = properties.name,
       .architecture = 10 * properties.major + properties.minor,

@@ -16,7 +16,7 @@ struct Traits {
   std::int64_t memory_bytes = 0;
 };
 
-// Of the first visible GPU.
+// Of the calling thread's GPU.
 Traits read_traits();
 
 }  // namespace sluice::kernels::cuda

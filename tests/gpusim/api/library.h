@@ -5,6 +5,9 @@
 
 #include <cstddef>
 #include <functional>
+#include <string>
+
+#include "base/function_ref.h"
 
 namespace sim::library {
 
@@ -20,5 +23,17 @@ cudaError_t enqueue(cudaStream_t stream, std::function<void()> action);
 std::byte* resolve(const void* pointer, std::size_t bytes);
 // Inside an action: fills device memory with poison.
 void poison(void* pointer, std::size_t bytes);
+// Inside an action: ends it, and faults the device.
+[[noreturn]] void fault(const std::string& message);
+
+// Runs `body` under the runtime's lock, as actions are. That guards a library's own state too.
+void locked(sluice::FunctionRef<void()> body);
+// The rest need that lock.
+bool has_faulted(int device);
+// Lets other threads in until `ready`. Returns false if no device has run anything for as long as
+// the option "patience" allows.
+bool wait_until(sluice::FunctionRef<bool()> ready);
+// Has waiting threads look again.
+void notify();
 
 }  // namespace sim::library

@@ -1,9 +1,11 @@
 // The state behind the stand-in CUDA runtime. One lock covers it all, kernels' execution included.
+// Only a thread that waits for another lets go of it within a call.
 #pragma once
 
 #include <driver_types.h>
 
 #include <array>
+#include <condition_variable>
 #include <cstdint>
 #include <map>
 #include <mutex>
@@ -21,6 +23,7 @@ namespace sim {
 struct Device {
   std::uint64_t allocated = 0;
   cudaError_t sticky = cudaSuccess;
+  bool busy = false;  // some thread is running its work, or is waiting in the middle of that
 };
 
 struct Runtime {
@@ -29,6 +32,7 @@ struct Runtime {
   void record_fault(int device, const Fault& fault);
 
   std::recursive_mutex mutex;
+  std::condition_variable_any changed;
   Options options;
   Memory memory;
   std::array<Device, kMaxDevices> devices;

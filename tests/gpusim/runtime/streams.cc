@@ -23,6 +23,22 @@ bool all_lead_to(const Graph& graph, const WorkPtr& last) {
   return true;
 }
 
+// One thread at a time runs a device's work.
+class Turn {
+ public:
+  explicit Turn(int device) : busy_(runtime().devices[device].busy) {
+    runtime().changed.wait(runtime().mutex, [&] { return !busy_; });
+    busy_ = true;
+  }
+  ~Turn() {
+    busy_ = false;
+    runtime().changed.notify_all();
+  }
+
+ private:
+  bool& busy_;
+};
+
 }  // namespace
 
 Streams& streams() {
@@ -116,8 +132,10 @@ void Streams::run(Work& work) {
 }
 
 void Streams::finish(const WorkPtr& work) {
-  Order order(runtime().options.seed, actions_run_);
+  if (!is_pending(work)) return;
   std::vector<WorkPtr> stack{work};
+  const Turn turn(work->device);
+  Order order(runtime().options.seed, actions_run_);
   while (!stack.empty()) {
     const WorkPtr top = stack.back();
     if (!is_pending(top)) {
@@ -139,7 +157,7 @@ void Streams::poll(const WorkPtr& work) {
 }
 
 void Streams::finish_device(int device) {
-  const auto all = std::make_shared<Work>();
+  const auto all = std::make_shared<Work>(Work{.device = device});
   const auto add = [&](const Stream& stream) {
     if (stream.device == device) all->after.push_back(stream.tail);
   };

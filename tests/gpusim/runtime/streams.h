@@ -103,6 +103,7 @@ class Streams {
   void poll(const WorkPtr& work);
   void finish_device(int device);
   void drop_all();
+  std::uint64_t actions_run() const { return actions_run_; }
 
   void begin_capture(Stream& stream, cudaStreamCaptureMode mode);
   Graph end_capture(Stream& stream);

@@ -1,0 +1,1 @@
+sluice_test(gloo LINK sluice_gloo sluice_harness)
