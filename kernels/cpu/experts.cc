@@ -8,6 +8,8 @@
 namespace sluice::kernels::cpu {
 namespace {
 
+constexpr std::int32_t kNoPlace = -1;
+
 // Of a row: its prepared inputs, and for each of its pairs a middle and a result.
 std::size_t floats_per_row(int active, int hidden, int intermediate) {
   return packed_inputs(hidden) + active * (intermediate + hidden);
@@ -53,6 +55,7 @@ void ExpertRunner::run(const Experts& op) {
   const Matrix middle{prepared + rows * packed_inputs(hidden), rows * active, intermediate};
   const Matrix results{middle.row(middle.rows), middle.rows, hidden};
   sort_pairs(op);
+  if (ends_.back() == 0) return;  // all are absent
 
   // Rounding a row costs more than copying it, so that is done once for all of its experts.
   const bool prepare_once = op.up->share_inputs && op.up->shape().quantization;
@@ -76,10 +79,14 @@ void ExpertRunner::sort_pairs(const Experts& op) {
   const auto for_pairs = [&op](const auto& visit) {
     for (int row = 0, pair = 0; row < op.in.rows; ++row) {
       const ExpertId* experts = op.assignments.from(row).experts;
-      for (int slot = 0; slot < op.assignments.active; ++slot) visit(pair++, row, experts[slot]);
+      for (int rank = 0; rank < op.assignments.active; ++rank, ++pair) {
+        const ExpertId expert = op.slot_of(experts[rank]);
+        if (expert != kAbsentExpert) visit(pair, row, expert);
+      }
     }
   };
   ends_.assign(op.up->count(), 0);
+  std::fill_n(places_.begin(), op.in.rows * op.assignments.active, kNoPlace);
   for_pairs([&](int, int, ExpertId expert) { ++ends_.at(expert); });
   std::exclusive_scan(ends_.begin(), ends_.end(), ends_.begin(), 0);
   for_pairs([&](int pair, int row, ExpertId expert) {
@@ -91,9 +98,14 @@ void ExpertRunner::sort_pairs(const Experts& op) {
 void ExpertRunner::combine(const Experts& op, const Matrix& results, int row) const {
   const int active = op.assignments.active;
   const float* terms[kMaxActiveExperts];
-  for (int slot = 0; slot < active; ++slot) terms[slot] = results.row(places_[row * active + slot]);
-  routines_.add_weighted({terms, terms + active}, op.assignments.from(row).weights, op.out.cols,
-                         op.out.row(row));
+  float weights[kMaxActiveExperts];
+  std::size_t count = 0;
+  for (int pair = row * active; pair < (row + 1) * active; ++pair) {
+    if (places_[pair] == kNoPlace) continue;
+    terms[count] = results.row(places_[pair]);
+    weights[count++] = op.assignments.weights[pair];
+  }
+  if (count > 0) routines_.add_weighted({terms, count}, weights, op.out.cols, op.out.row(row));
 }
 
 }  // namespace sluice::kernels::cpu

@@ -31,7 +31,7 @@ class ExpertRunner {
   ThreadPool& pool_;
   std::vector<int> ends_;             // per expert: the place after its last pair
   std::vector<std::int32_t> rows_;    // per place
-  std::vector<std::int32_t> places_;  // per pair, in the order of the assignments
+  std::vector<std::int32_t> places_;  // per pair, in the order of the assignments, or absent
   std::vector<TiledLinear> jobs_;
   Buffer scratch_;
 };

@@ -92,6 +92,7 @@ struct ExpertsCase {
   bool norm = false;
   bool in_place = false;
   Activation activation = Activation::kSilu;
+  int absent = 0;  // so many of the experts are held elsewhere
 
   // The hidden and intermediate sizes are multiples of `multiple`, and suit the format.
   static ExpertsCase random(std::uint32_t seed, const std::optional<Quantization>& format = {},
@@ -99,6 +100,7 @@ struct ExpertsCase {
   WeightShape up_shape() const;
   WeightShape down_shape() const;
   std::vector<ExpertId> chosen() const;  // sizes.active for each row
+  std::vector<ExpertId> slots() const;   // for Experts::slots
   DType weight_type() const { return type; }
   std::string describe() const;
   Tolerance tolerance(DType narrow, StepKind kind = {}) const;

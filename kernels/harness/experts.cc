@@ -133,7 +133,8 @@ ExpertsCase ExpertsCase::random(std::uint32_t seed, const std::optional<Quantiza
           .bias = random.chance(),
           .norm = random.chance(),
           .in_place = random.chance(),
-          .activation = random.chance() ? Activation::kSilu : Activation::kClampedSwiglu};
+          .activation = random.chance() ? Activation::kSilu : Activation::kClampedSwiglu,
+          .absent = seed % 5 == 2 ? random.between(experts / 2, experts - 1) : 0};
 }
 
 WeightShape ExpertsCase::up_shape() const {
@@ -161,12 +162,22 @@ std::vector<ExpertId> ExpertsCase::chosen() const {
   return ids;
 }
 
+std::vector<ExpertId> ExpertsCase::slots() const {
+  if (absent == 0) return {};
+  Random random(seed + 3);
+  std::vector<ExpertId> table(sizes.experts, kAbsentExpert);
+  std::iota(table.begin(), table.end() - absent, 0);
+  for (int i = 1; i < sizes.experts; ++i) std::swap(table[i], table[random.between(0, i)]);
+  return table;
+}
+
 std::string ExpertsCase::describe() const {
-  return fmt::format("seed {}: {} rows to {} of {} {}{} experts of {}x{}{}{}{}", seed, rows,
+  return fmt::format("seed {}: {} rows to {} of {} {}{} experts of {}x{}{}{}{}{}", seed, rows,
                      sizes.active, sizes.experts, name_of(type),
                      quantization ? " (" + quantization->describe() + ")" : "", sizes.hidden,
                      sizes.intermediate, norm ? ", norm" : "", bias ? ", bias" : "",
-                     transforms == Transforms::kOwn ? ", own transforms" : "");
+                     transforms == Transforms::kOwn ? ", own transforms" : "",
+                     absent > 0 ? fmt::format(", {} absent", absent) : "");
 }
 
 // As for a LinearCase, twice over. The middle is about 1 and reaches kMiddlePeak, its errors reach
@@ -194,7 +205,7 @@ std::vector<float> ExpertsCase::run(Device& device, int piece, StepKind kind) co
   device.reserve({.rows = std::min(piece, rows), .mixture = sizes});
   Random random(seed + 1);
   const auto load = [&](const WeightShape& shape, std::uint32_t offset) {
-    return load_random_experts(device, shape, sizes.experts, bias, seed + offset, kWhole,
+    return load_random_experts(device, shape, sizes.experts - absent, bias, seed + offset, kWhole,
                                transforms);
   };
   const ExpertWeights up = load(up_shape(), 0);
@@ -209,7 +220,8 @@ std::vector<float> ExpertsCase::run(Device& device, int piece, StepKind kind) co
   const Assignments all{ids.data<ExpertId>(), sizes.active + 1, weights.data<float>(),
                         sizes.active};
 
-  Experts op{.up = &up, .activation = activation, .down = &down};
+  const std::vector<ExpertId> table = slots();
+  Experts op{.up = &up, .activation = activation, .down = &down, .slots = table};
   if (norm) op.norm = {.scale = scale.data<float>(), .epsilon = 1e-2F};
   in_steps(device, rows, piece, kind, [&](int first, int count) {
     op.in = in.matrix().slice(first, count);

@@ -345,7 +345,8 @@ class ReferenceDevice final : public HostDevice {
       const Assignments own = op.assignments.from(row);
       Vector out = load_row(op.out, row);
       for (int slot = 0; slot < own.active; ++slot) {
-        const ExpertId expert = own.experts[slot];
+        const ExpertId expert = op.slot_of(own.experts[slot]);
+        if (expert == kAbsentExpert) continue;
         const Vector middle =
             as_operand(narrow_, product(op.up->each.at(expert), op.activation, narrow_, x));
         add_scaled(out, own.weights[slot],

@@ -70,6 +70,14 @@ class Layer {
     device_.write(ids_.data(), std::as_bytes(std::span(chosen_)));
   }
 
+  // Leaves these to another rank.
+  void set_absent(const std::set<ExpertId>& absent) {
+    slots_.clear();
+    for (int id = 0; id < sizes_.experts; ++id) {
+      slots_.push_back(absent.contains(id) ? kAbsentExpert : id);
+    }
+  }
+
   // All of the output, after a step of the first `rows`.
   std::vector<float> run(int rows, StepKind kind = {}) {
     device_.write(out_.matrix().data, std::as_bytes(std::span(before_)));
@@ -81,7 +89,8 @@ class Layer {
                         .up = &up,
                         .activation = problem_.activation,
                         .down = &down,
-                        .out = out_.matrix().slice(0, rows)});
+                        .out = out_.matrix().slice(0, rows),
+                        .slots = slots_});
     return out_.values();
   }
 
@@ -96,6 +105,7 @@ class Layer {
       const int first = at / sizes_.hidden * sizes_.active;
       float sum = 0;
       for (int pair = first; pair < first + sizes_.active; ++pair) {
+        if (!slots_.empty() && slots_[chosen_[pair]] == kAbsentExpert) continue;
         sum = std::fma(results[chosen_[pair]][at], shares_[pair], sum);
       }
       out[at] += sum;
@@ -129,6 +139,7 @@ class Layer {
   std::vector<float> shares_;
   std::vector<float> before_;
   std::vector<ExpertId> chosen_;
+  std::vector<ExpertId> slots_;
   Tensor in_;
   Tensor out_;
   Buffer norm_scale_;
@@ -234,6 +245,20 @@ TEST_CASE("each expert may have its own transform and calibrated scale") {
     CHECK(layer.up.share_inputs == (transforms == Transforms::kShared));
     CHECK(same_bits(layer.run(problem.rows), layer.run_as_linears(problem.rows)));
     expect_exact(*device, problem);
+  }
+}
+
+TEST_CASE("absent experts add nothing, even if all are", "[sanitize]") {
+  ExpertsCase problem{.rows = 8, .sizes = {4, 2, 72, 36}, .norm = true};
+  if (GENERATE(false, true)) {
+    problem.quantization = kW8A8;
+    problem.transforms = Transforms::kOwn;
+  }
+  const auto device = make_device();
+  Layer layer(*device, problem);
+  for (const std::set<ExpertId>& absent : {std::set<ExpertId>{0, 2}, {3}, {0, 1, 2, 3}}) {
+    layer.set_absent(absent);
+    CHECK(same_bits(layer.run(problem.rows, kDecode), layer.run_as_linears(problem.rows)));
   }
 }
 

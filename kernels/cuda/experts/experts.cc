@@ -71,7 +71,7 @@ class ExpertsRecording {
     const Projection down = projection(*op_.down, scratch_.down_bands, scratch_.down_operand);
 
     step_.launch(group_kernel(), {dim3(1), kGroupThreads},
-                 {op_.assignments, rows_.count, sorted, up.list, down.list});
+                 {op_.assignments, stage_slots(), rows_.count, sorted, up.list, down.list});
     multiply(up, sorted, sorted.sources,
              {.in = op_.in, .norm = op_.norm, .activation = op_.activation, .out = middle});
     multiply(down, sorted, nullptr, {.in = middle, .out = results});
@@ -93,10 +93,19 @@ class ExpertsRecording {
     return reinterpret_cast<T*>(step_.scratch().data() + part.offset);
   }
 
+  const ExpertId* stage_slots() {
+    if (op_.slots.empty()) return nullptr;
+    const Staged<ExpertId> staged = step_.stage<ExpertId>(op_.slots.size());
+    std::ranges::copy(op_.slots, staged.host.begin());
+    return staged.device;
+  }
+
   Projection projection(const ExpertWeights& experts, Scratch::Part bands,
                         Scratch::Part operand) const {
+    // Absent experts take their share of the pairs, and so make the others' tiles shorter.
+    const int sharing = std::max<int>(experts.count(), std::ssize(op_.slots));
     const auto [problem, plan, tile] =
-        plan_grouped(step_.traits(), experts.shape(), experts.count(), most_pairs_);
+        plan_grouped(step_.traits(), experts.shape(), sharing, most_pairs_);
     return {experts,
             problem,
             {at<Band>(bands), problem.most_row_tiles(tile), tile.rows},
@@ -141,7 +150,8 @@ GroupedPlan plan_grouped(const Traits& traits, const WeightShape& shape, int exp
 Needs experts_needs(const Workload& workload) {
   const ExpertLoad& most = workload.mixture;
   const Scratch scratch(row_bucket(workload.rows) * most.active, most.hidden, most.intermediate);
-  return {.scratch_bytes = scratch.bytes(), .staged_bytes = 16};
+  return {.scratch_bytes = scratch.bytes(),
+          .staged_bytes = 2 * 16 + sizeof(ExpertId) * most.experts};
 }
 
 void record_experts(Step& step, const Experts& op) {

@@ -1,3 +1,5 @@
+#include <climits>
+
 #include "base/types.h"
 #include "kernels/cuda/experts/kernels.h"
 #include "kernels/cuda/linear/quads.cuh"
@@ -34,15 +36,15 @@ __device__ __forceinline__ void for_own_pairs(const Assignments& assignments, in
   }
 }
 
-// `places` are those of this thread's expert.
-__device__ __forceinline__ void list_bands(const BandList& list, const Scan<int>& places) {
-  const int expert = threadIdx.x;
+// `slot` and `places` are those of this thread's expert.
+__device__ __forceinline__ void list_bands(const BandList& list, int slot,
+                                           const Scan<int>& places) {
   const Scan tiles = block_scan(ceil_div(places.own, list.tile_rows));
 #pragma unroll 1
   for (int tile = 0; tile < tiles.own; ++tile) {
     const int first_tile = tile / kBandTiles * kBandTiles;
     const int end = min((first_tile + kBandTiles) * list.tile_rows, places.own);
-    list.bands[tiles.before + tile] = {.expert = expert,
+    list.bands[tiles.before + tile] = {.expert = slot,
                                        .first_row = places.before + first_tile * list.tile_rows,
                                        .end_row = places.before + end,
                                        .first_entry = tiles.before + first_tile};
@@ -57,9 +59,9 @@ __device__ __forceinline__ void list_bands(const BandList& list, const Scan<int>
 // result can show: a row of a product has the same bits wherever it lies.
 __global__ void __launch_bounds__(kGroupThreads) group_pairs(const GroupParams params) {
   __shared__ int counters[kMaxExperts];
+  __shared__ ExpertId slots[kMaxExperts];
   const SortedPairs& sorted = params.pairs;
   const int pairs = __ldg(params.rows) * params.assignments.active;
-  if (threadIdx.x == 0) *sorted.count = pairs;
   counters[threadIdx.x] = 0;
   __syncthreads();
 
@@ -67,18 +69,25 @@ __global__ void __launch_bounds__(kGroupThreads) group_pairs(const GroupParams p
     atomicAdd(&counters[expert], 1);
   });
   __syncthreads();
-  const Scan places = block_scan(counters[threadIdx.x]);
-  counters[threadIdx.x] = places.before;
+  const int count = counters[threadIdx.x];
+  const ExpertId slot =
+      params.slots == nullptr || count == 0 ? threadIdx.x : __ldg(params.slots + threadIdx.x);
+  const bool absent = slot == kAbsentExpert;
+  const Scan places = block_scan(absent ? 0 : count);
+  counters[threadIdx.x] = absent ? INT_MIN : places.before;
+  slots[threadIdx.x] = slot;
+  if (threadIdx.x == 0) *sorted.count = places.total;
   __syncthreads();
 
   for_own_pairs(params.assignments, pairs, [&](int pair, int row, ExpertId expert) {
     const int place = atomicAdd(&counters[expert], 1);
     sorted.places[pair] = place;
+    if (place < 0) return;
     sorted.sources[place] = row;
-    sorted.owners[place] = expert;
+    sorted.owners[place] = slots[expert];
   });
-  list_bands(params.up, places);
-  list_bands(params.down, places);
+  list_bands(params.up, slot, places);
+  list_bands(params.down, slot, places);
 }
 
 // Each lane fetches one assignment, so that the loads of the results wait for nothing else.
@@ -91,15 +100,16 @@ __global__ void __launch_bounds__(kCombineThreads) combine_pairs(const CombinePa
   const float own_weight = __ldg(params.assignments.weights + pair);
 
   const int col = (blockIdx.y * kCombineThreads + threadIdx.x) * kQuad;
-  const auto load = [&](const MatrixRef& matrix, int line) {
-    return load_floats(row_of<float>(matrix, line), col, matrix.cols, matrix.aligned);
+  const auto load = [&](const MatrixRef& matrix, int line) {  // zeros for a negative line
+    return load_floats(row_of<float>(matrix, line), col, line < 0 ? 0 : matrix.cols,
+                       matrix.aligned);
   };
   const Quad residual = load(params.out, row);
   Quad sum{};
 #pragma unroll 4
-  for (int slot = 0; slot < active; ++slot) {
-    const Quad result = load(params.results, __shfl_sync(kAllLanes, own_place, slot));
-    sum = multiply_add(result, __shfl_sync(kAllLanes, own_weight, slot), sum);
+  for (int rank = 0; rank < active; ++rank) {
+    const Quad result = load(params.results, __shfl_sync(kAllLanes, own_place, rank));
+    sum = multiply_add(result, __shfl_sync(kAllLanes, own_weight, rank), sum);
   }
   store_quad<kQuad>(params.out, row, col, residual + sum);
 }

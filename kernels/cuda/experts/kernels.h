@@ -6,12 +6,12 @@
 
 namespace sluice::kernels::cuda {
 
-// The pairs in order of expert.
+// The pairs in order of expert, but for those whose expert is absent.
 struct SortedPairs {
   int* count;
   int* sources;      // by place: the pair's row
-  ExpertId* owners;  // by place: its expert
-  int* places;       // by row * active + slot
+  ExpertId* owners;  // by place: its expert's slot
+  int* places;       // by row * active + rank; negative if the expert is absent
 };
 
 // The work of one product; see Groups.
@@ -24,6 +24,7 @@ struct BandList {
 // One block sorts the pairs and lists the tiles, with a thread for each expert.
 struct GroupParams {
   Assignments assignments;
+  const ExpertId* slots;  // as Experts::slots, or null
   const int* rows;
   SortedPairs pairs;
   BandList up;
