@@ -2,9 +2,14 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "engine/load.h"
 #include "kernels/device.h"
+
+namespace sluice::kernels::offload {
+class OffloadDevice;
+}
 
 namespace sluice::engine {
 
@@ -19,13 +24,13 @@ class ExpertOffload {
   const std::shared_ptr<kernels::Device>& device() const { return device_; }
 
   // Call it once the weights are loaded, and before any operation. The cache of experts takes its
-  // part of `room`, the device memory that is left. Throws Error if it does not fit, or if the
-  // model has no experts.
+  // part of `room`, the device memory that is left. Throws Error if it does not fit.
   void finish_loading(std::int64_t room) const;
 
  private:
-  const EngineOptions& options_;
+  std::optional<std::int64_t> cache_bytes_;
   std::shared_ptr<kernels::Device> device_;
+  kernels::offload::OffloadDevice* offloading_ = nullptr;
 };
 
 }  // namespace sluice::engine
