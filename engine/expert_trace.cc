@@ -9,13 +9,12 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "engine/parallel/placement/files.h"
 
 namespace sluice::engine {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr int kVersion = 1;
 
 std::string last_error() { return std::generic_category().message(errno); }
 
@@ -38,7 +37,8 @@ ExpertTrace::ExpertTrace(fs::path path, RoutingLayout layout)
   if (fs::is_regular_file(path_, ignored) && !fs::is_empty(path_, ignored)) {
     throw Error("--expert-trace {} exists already; move it, or name another file", path_.string());
   }
-  text_ = fmt::format(R"({{"format":"sluice-expert-trace","version":{},"layers":)", kVersion);
+  text_ = fmt::format(R"({{"format":"{}","version":{},"layers":)", kTraceFormat.name,
+                      kTraceFormat.version);
   append_layers(text_, layout_, [this](const RoutingLayout::Layer& layer) {
     text_ += fmt::format(R"({{"experts":{},"active":{}}})", layer.experts, layer.active);
   });

@@ -14,7 +14,7 @@ class Placement {
 
   // Round-robin, for any model.
   explicit Placement(int ranks) : ranks_(ranks) {}
-  Placement(int ranks, std::vector<Owners> layers);
+  Placement(int ranks, std::vector<Owners> layers, std::string origin = "the placement");
 
   // Throws Error if the file is malformed, or is for another number of ranks.
   static Placement read(const std::filesystem::path& file, int ranks);
@@ -27,6 +27,7 @@ class Placement {
   // if the placement is for another number of them, or if they are fewer than the ranks.
   std::vector<int> held_by(int rank, int layer, int experts) const;
 
+  static void check_enough(int layer, int experts, int ranks);  // or throws Error
   static Owners round_robin(int experts, int ranks);
 
  private:
