@@ -130,7 +130,9 @@ TEST_CASE("One GPU: NCCL runs between kernels, in graphs too, until it is aborte
     CHECK((sum.values() == Floats(kSize)));
   }
 
+  // By then the abort is waiting for the graph to go, which must not hold up the next call.
   alarm->raise("enough");
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
   transfer(Kind::kAllReduce, sum);
   CHECK_THROWS_WITH(step.finish(), "enough");
 }

@@ -104,8 +104,9 @@ struct Communicator::State {
       if (idle) api().async_error(comm, &error);
       if (error != Result::kSuccess) alarm->raise(describe(error, "reach another rank"));
     }
-    // A call that lasts longer is connecting to a lost rank, and the abort ends that too.
-    const std::unique_lock idle(calling, kLongestCall);
+    // Later calls will see the alarm. One that is under way and lasts longer than this is
+    // connecting to a lost rank, and the abort ends that too.
+    if (calling.try_lock_for(kLongestCall)) calling.unlock();
     api().abort(comm);
   }
 
