@@ -19,6 +19,7 @@ find_package(PkgConfig REQUIRED)
 foreach(folder base text kernels scheduler proto engine server cli)
   add_subdirectory(${folder})
 endforeach()
+include(cmake/install.cmake)
 
 if(SLUICE_TESTS)
   enable_testing()

@@ -8,6 +8,9 @@ SANITIZE_FLAGS ?= -O0
 # One job per core, unless that leaves a compiler less than 2 GiB.
 JOBS ?= $(shell scripts/job_count.sh)
 
+# Lets checkouts in different folders share compiled objects.
+export CCACHE_BASEDIR ?= $(CURDIR)
+
 VENV := build/venv
 PYTHON := $(VENV)/bin/python
 ORACLE_VENV := build/oracle
@@ -21,7 +24,8 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(CURDI
 CTEST = ctest --output-on-failure --no-tests=error -j $(JOBS)
 
 .NOTPARALLEL:
-.PHONY: all packages configure cuda-tools serve test lint format sanitize conformance bench gpu-bundle
+.PHONY: all packages configure cuda-tools serve deb test lint format reference sanitize tsan fuzz \
+  soak conformance bench gpu-bundle
 
 all: configure
 	cmake --build build -j $(JOBS)
@@ -34,6 +38,11 @@ configure: packages
 
 serve: all
 	exec build/sluice serve $(MODEL) $(ARGS)
+
+deb: all
+	@scripts/install_packages.sh deb
+	rm -rf build/deb
+	cpack --config build/CPackConfig.cmake
 
 # Only a build with CUDA has the simulator. A toolkit from PyPI lacks the tools that read SASS.
 cuda-tools: all $(VENV)/installed
@@ -61,6 +70,9 @@ format: $(VENV)/installed
 	$(PYTHON) -m ruff check --select I --fix
 	$(PYTHON) -m ruff format
 
+reference: all
+	build/sluice --help=markdown > docs/flags.md
+
 sanitize: packages $(VENV)/installed
 	$(CONFIGURE) -B build/asan -DSLUICE_SANITIZE=address,undefined -DSLUICE_GRPC=OFF \
 	  -DCMAKE_BUILD_TYPE=Sanitize -DCMAKE_CXX_FLAGS_SANITIZE="$(SANITIZE_FLAGS)" $(CMAKE_FLAGS)
@@ -68,6 +80,24 @@ sanitize: packages $(VENV)/installed
 	$(CTEST) --test-dir build/asan
 	SLUICE_BUILD=build/asan SLUICE_BIN=build/asan/sluice \
 	  $(PYTHON) -m pytest tests/e2e -m "not grpc" $(ARGS)
+
+tsan: packages
+	$(CONFIGURE) -B build/tsan -DSLUICE_SANITIZE=thread -DSLUICE_GRPC=OFF \
+	  -DCMAKE_BUILD_TYPE=Sanitize -DCMAKE_CXX_FLAGS_SANITIZE="$(SANITIZE_FLAGS)" $(CMAKE_FLAGS)
+	cmake --build build/tsan -j $(JOBS) --target base_test scheduler_test
+	$(CTEST) --test-dir build/tsan -R '^(base|scheduler)$$'
+
+# clang 19 finds deprecated names inside libstdc++ 12.
+fuzz: packages $(VENV)/installed
+	@scripts/install_packages.sh fuzz
+	$(CONFIGURE) -B build/fuzz -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19 \
+	  -DSLUICE_SANITIZE=fuzzer-no-link,address,undefined -DSLUICE_GRPC=OFF -DCMAKE_BUILD_TYPE=Fuzz \
+	  -DCMAKE_CXX_FLAGS_FUZZ="-O1 -Wno-deprecated-declarations" $(CMAKE_FLAGS)
+	cmake --build build/fuzz -j $(JOBS) --target fuzzers
+	$(PYTHON) tests/fuzz/run.py $(ARGS)
+
+soak: all $(VENV)/installed
+	$(PYTHON) bench/soak.py $(ARGS)
 
 conformance: all cuda-tools $(if $(filter file,$(origin ORACLE_PYTHON)),$(ORACLE_VENV)/installed)
 	@scripts/install_packages.sh conformance
