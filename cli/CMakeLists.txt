@@ -4,7 +4,8 @@ find_package(nlohmann_json 3.10 REQUIRED)
 pkg_check_modules(YAML_CPP REQUIRED IMPORTED_TARGET yaml-cpp)
 
 sluice_library(commands EXCLUDE "^main\\.cc$"
-  PUBLIC sluice_base sluice_engine sluice_hub sluice_server $<$<BOOL:${SLUICE_GRPC}>:sluice_grpc>
+  PUBLIC sluice_base sluice_engine sluice_hub sluice_parallel sluice_server
+    $<$<BOOL:${SLUICE_GRPC}>:sluice_grpc>
   PRIVATE sluice_cuda sluice_harness
     CLI11::CLI11 CURL::libcurl nlohmann_json::nlohmann_json PkgConfig::YAML_CPP)
 set_property(SOURCE serve.cc PROPERTY COMPILE_DEFINITIONS SLUICE_GRPC=$<BOOL:${SLUICE_GRPC}>)

@@ -8,6 +8,7 @@
 #include <iostream>
 
 #include "base/error.h"
+#include "cli/cluster.h"
 #include "cli/signals.h"
 #include "server/pipeline.h"
 
@@ -122,7 +123,7 @@ Flags flags_for(ChatOptions& options) {
       {"seed", "N", "Makes replies repeatable", integer(generation.seed, 0, kMaxInt64)},
       log_level_flag(options.log_level),
   };
-  return model_flags(options.model) + own;
+  return model_flags(options.model) + layout_flags(options.model.engine) + own;
 }
 
 int run(const ChatOptions& options) {

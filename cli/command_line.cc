@@ -116,13 +116,15 @@ constexpr auto kSubcommands = std::to_array<Subcommand>({
     {"bench", "Measure any OpenAI-compatible server", false, parse_as<bench::Options>},
     {"eval", "Measure a model's perplexity, and compare it with another", false,
      parse_as<eval::Options>},
+    {"place-experts", "Compute which rank should hold each expert, from a trace", false,
+     parse_as<PlaceExpertsOptions>},
     {"selftest", "Check and time the kernels on this machine", false, parse_as<selftest::Options>},
 });
 
 Printout overview() {
   std::string text = "Usage: sluice COMMAND [FLAGS]\n\nCommands:\n";
   for (const Subcommand& command : kSubcommands) {
-    text += fmt::format("  {:<10}{}\n", command.name, command.summary);
+    text += fmt::format("  {:<15}{}\n", command.name, command.summary);
   }
   return {text +
           "\n'sluice COMMAND --help' lists its flags; 'sluice --version' prints the version.\n"};

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "engine/parallel/cluster.h"
 #include "engine/quantize/choice.h"
 
 namespace sluice::cli {
@@ -73,6 +74,10 @@ Flags model_flags(ModelOptions& options) {
       {"active-experts", "N[,N...]",
        "Experts per token, for all layers or each (default: the model's)",
        integers(engine.active_experts, 1, kernels::kMaxActiveExperts), true},
+      {"offload-experts", "", "Keep experts in host memory, and the hot ones on the GPU",
+       toggle(engine.offload_experts)},
+      {"expert-cache-bytes", "SIZE", "GPU memory for offloaded experts (default: fitted)",
+       integer(engine.expert_cache_bytes, 1, kMaxInt64)},
       {"int8-activations", "", "On a CPU, multiply quantized weights by int8 inputs (default: on)",
        toggle(engine.int8_activations)},
       {"device", "auto|cpu|cuda", "Where the model runs",
@@ -121,7 +126,8 @@ ModelPaths resolve_paths(const ModelOptions& options) {
   return paths;
 }
 
-LoadedModel load_model(const ModelOptions& options) {
+LoadedModel load_model(const ModelOptions& options,
+                       const engine::parallel::ClusterOptions& cluster) {
   const auto defaults = replacement_defaults(options.generation_config);
   const ModelPaths paths = resolve_paths(options);
   engine::EngineOptions engine = options.engine;
@@ -133,7 +139,7 @@ LoadedModel load_model(const ModelOptions& options) {
       .model_sampling_defaults = options.generation_config != "vllm"};
 
   auto text = std::async(std::launch::async, server::load_text_model, text_options);
-  LoadedModel loaded{.executor = engine::load(engine), .text = text.get()};
+  LoadedModel loaded{.executor = engine::parallel::lead(engine, cluster), .text = text.get()};
   if (defaults) loaded.text.generation.defaults = *defaults;
   return loaded;
 }

@@ -10,6 +10,7 @@
 #include "cli/flags/flag.h"
 #include "engine/checkpoint/hub/resolve.h"
 #include "engine/load.h"
+#include "engine/parallel/options.h"
 #include "server/text_model.h"
 
 namespace sluice::cli {
@@ -40,6 +41,7 @@ Flag log_level_flag(log::Level& level);
 ModelPaths resolve_paths(const ModelOptions& options);
 
 // The same, and then loads the weights and the tokenizer at once.
-LoadedModel load_model(const ModelOptions& options);
+LoadedModel load_model(const ModelOptions& options,
+                       const engine::parallel::ClusterOptions& cluster = {});
 
 }  // namespace sluice::cli

@@ -26,11 +26,14 @@ int try_bind(const addrinfo& address) {
 
 }  // namespace
 
-void check_can_listen(const std::string& host, int port, std::string_view port_flag) {
+void check_can_listen(const std::string& host, int port, std::string_view port_flag,
+                      std::string_view host_flag) {
   const addrinfo hints{.ai_flags = AI_PASSIVE | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   const int status = ::getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found);
-  if (status != 0) throw Error("--host '{}' cannot be resolved: {}", host, ::gai_strerror(status));
+  if (status != 0) {
+    throw Error("{} '{}' cannot be resolved: {}", host_flag, host, ::gai_strerror(status));
+  }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> addresses(found, ::freeaddrinfo);
 
   // A name may also stand for an address of a family that is switched off, such as ::1.
@@ -42,7 +45,7 @@ void check_can_listen(const std::string& host, int port, std::string_view port_f
     port_at_fault = error == EADDRINUSE || error == EACCES;
   }
   throw Error("cannot listen on {}: {}; choose another {}", join_host_port(host, port),
-              std::generic_category().message(error), port_at_fault ? port_flag : "--host");
+              std::generic_category().message(error), port_at_fault ? port_flag : host_flag);
 }
 
 std::string join_host_port(std::string_view host, int port) {

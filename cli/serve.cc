@@ -1,5 +1,6 @@
 #include "cli/serve.h"
 
+#include <atomic>
 #include <csignal>
 #include <cstdlib>
 #include <future>
@@ -8,6 +9,7 @@
 #include "cli/flags/vllm.h"
 #include "cli/ports.h"
 #include "cli/signals.h"
+#include "engine/parallel/cluster.h"
 #include "server/grpc/server.h"
 #include "server/http_front_end.h"
 
@@ -18,7 +20,6 @@ using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
 constexpr bool kGrpcIsBuilt = SLUICE_GRPC;
-constexpr int kMaxPort = 65535;
 
 Setter port_or_off(ServeOptions& options) {
   return [&options](std::string_view value) {
@@ -72,6 +73,15 @@ class FrontEnds {
 #endif
 };
 
+// On any node but the first. It has no front ends, and needs no tokenizer.
+int follow(const ModelOptions& model, const engine::parallel::ClusterOptions& cluster) {
+  engine::EngineOptions engine = model.engine;
+  engine.model_dir = resolve_paths(model).model;
+  const Interruption interruption({SIGINT, SIGTERM});
+  engine::parallel::follow(engine, cluster, [&] { return interruption.requested(); });
+  return EXIT_SUCCESS;
+}
+
 }  // namespace
 
 Flags flags_for(ServeOptions& options) {
@@ -112,7 +122,8 @@ Flags flags_for(ServeOptions& options) {
        seconds(options.shutdown_timeout, 0)},
       log_level_flag(options.log_level),
   };
-  return model_flags(options.model) + own + fixed_vllm_flags();
+  return model_flags(options.model) + layout_flags(options.model.engine) + own +
+         node_flags(options.nodes) + fixed_vllm_flags();
 }
 
 int run(const ServeOptions& options) {
@@ -120,10 +131,22 @@ int run(const ServeOptions& options) {
   log::set_level(options.log_level);
   std::signal(SIGPIPE, SIG_IGN);  // a log reader that goes away must not stop the server
 
+  ModelOptions model_options = options.model;
+  engine::parallel::ClusterOptions cluster = resolve(options.nodes, model_options.engine.layout);
+  if (cluster.node > 0) return follow(model_options, cluster);
+  if (model_options.engine.layout.nodes > 1) {
+    check_can_listen(cluster.listen_host, cluster.leader_port, "--master-port", "--master-addr");
+  }
+  std::atomic<bool> a_node_is_leaving = false;
+  cluster.on_leave = [&a_node_is_leaving] {
+    a_node_is_leaving = true;
+    Interruption::wake();
+  };
+
   const std::optional<int> grpc_port = choose_grpc_port(options);
   check_can_listen(options.http.host, options.http.port, "--port");
   if (grpc_port) check_can_listen(options.http.host, *grpc_port, "--grpc-port");
-  LoadedModel model = load_model(options.model);
+  LoadedModel model = load_model(model_options, cluster);
 
   std::promise<std::string> failure;
   server::PipelineOptions pipeline_options = options.pipeline;
@@ -141,11 +164,12 @@ int run(const ServeOptions& options) {
             pipeline.model_name(), front_ends.addresses());
 
   interruption.wait();
-  if (interruption.requested()) {
+  const bool graceful = interruption.requested() || a_node_is_leaving;
+  if (graceful) {
     log::info("shutting down: requests have {:g} s to finish; a second signal exits at once",
               Seconds(options.shutdown_timeout).count());
   }
-  pipeline.drain(interruption.requested() ? options.shutdown_timeout : std::chrono::seconds(0));
+  pipeline.drain(graceful ? options.shutdown_timeout : std::chrono::seconds(0));
   front_ends.flush();
   if (cause.wait_for(Seconds(0)) == std::future_status::ready) {
     throw Error("the engine failed: {}", cause.get());

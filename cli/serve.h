@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "base/log.h"
+#include "cli/cluster.h"
 #include "cli/flags/flag.h"
 #include "cli/model.h"
 #include "server/http/server.h"
@@ -13,6 +14,7 @@ namespace sluice::cli {
 
 struct ServeOptions {
   ModelOptions model;
+  NodeOptions nodes;
   server::PipelineOptions pipeline;
   server::http::ServerOptions http;
   bool grpc = true;
@@ -24,7 +26,8 @@ struct ServeOptions {
 
 Flags flags_for(ServeOptions& options);
 
-// Serves until a signal. Throws Error if it cannot start, or if the executor is lost.
+// Serves until a signal or, on a node that does not lead, until the leader stops. Throws Error if
+// it cannot start, or if the executor is lost.
 int run(const ServeOptions& options);
 
 }  // namespace sluice::cli

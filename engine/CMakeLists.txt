@@ -1,7 +1,9 @@
-sluice_library(engine EXCLUDE "^checkpoint/hub/"
-  PUBLIC sluice_base sluice_kernels sluice_scheduler PRIVATE sluice_cuda sluice_harness sluice_text)
+sluice_library(engine EXCLUDE "^(checkpoint/hub|parallel)/"
+  PUBLIC sluice_base sluice_kernels sluice_scheduler
+  PRIVATE sluice_cuda sluice_gloo sluice_harness sluice_text)
 
 # Below -O3, GCC does not vectorize the loops that every weight of a checkpoint goes through.
 set_source_files_properties(checkpoint/quantized/codes.cc PROPERTIES COMPILE_OPTIONS -O3)
 
 add_subdirectory(checkpoint/hub)
+add_subdirectory(parallel)

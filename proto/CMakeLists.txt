@@ -10,22 +10,31 @@ endif()
 find_package(gRPC CONFIG REQUIRED)
 
 set(generated ${CMAKE_CURRENT_BINARY_DIR})
-set(sources
-  sluice/v1/inference.pb.cc sluice/v1/inference.grpc.pb.cc grpc/health/v1/health.pb.cc)
-list(TRANSFORM sources PREPEND ${generated}/)
-list(TRANSFORM sources REPLACE "\\.cc$" ".h" OUTPUT_VARIABLE headers)
+add_library(sluice_proto STATIC)
 
-add_custom_command(
-  OUTPUT ${sources} ${headers}
-  COMMAND protobuf::protoc -I. --cpp_out=${generated} grpc/health/v1/health.proto
-  COMMAND protobuf::protoc -I. --cpp_out=${generated} --grpc_out=${generated}
-          --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> sluice/v1/inference.proto
-  DEPENDS grpc/health/v1/health.proto sluice/v1/inference.proto
-  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
-  COMMENT "Generating gRPC sources"
-  VERBATIM)
+# add_proto(PATH [SERVICE]) compiles PATH.proto, and with SERVICE its gRPC stubs too.
+function(add_proto path)
+  set(outputs ${generated}/${path}.pb.cc ${generated}/${path}.pb.h)
+  set(flags --cpp_out=${generated})
+  if("SERVICE" IN_LIST ARGN)
+    list(APPEND outputs ${generated}/${path}.grpc.pb.cc ${generated}/${path}.grpc.pb.h)
+    list(APPEND flags
+      --grpc_out=${generated} --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>)
+  endif()
+  add_custom_command(
+    OUTPUT ${outputs}
+    COMMAND protobuf::protoc -I. ${flags} ${path}.proto
+    DEPENDS ${path}.proto
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+    COMMENT "Generating sources from ${path}.proto"
+    VERBATIM)
+  target_sources(sluice_proto PRIVATE ${outputs})
+endfunction()
 
-add_library(sluice_proto STATIC ${sources} ${headers})
+add_proto(grpc/health/v1/health)
+add_proto(sluice/v1/inference SERVICE)
+add_proto(sluice/cluster/v1/cluster SERVICE)
+
 target_include_directories(sluice_proto SYSTEM PUBLIC ${generated})
 target_compile_options(sluice_proto PRIVATE -w)
 target_link_libraries(sluice_proto PUBLIC gRPC::grpc++ gRPC::grpc++_reflection protobuf::libprotobuf)

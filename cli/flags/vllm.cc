@@ -16,16 +16,15 @@ struct MissingFeature {
 constexpr auto kMissingFeatures = std::to_array<MissingFeature>({
     {"there is no authentication or TLS; put a proxy in front",
      " api-key ssl-keyfile ssl-certfile ssl-ca-certs "},
-    {"weights and cache stay on one device", " cpu-offload-gb swap-space "},
+    {"only experts can be kept in host memory, by --offload-experts",
+     " cpu-offload-gb swap-space "},
     {"size the cache with --kv-cache-memory-bytes", " num-gpu-blocks-override "},
     {"tool calls and structured output are not implemented",
      " tool-call-parser enable-auto-tool-choice structured-outputs-config "},
     {"reasoning is not split from the answer", " reasoning-parser "},
     {"speculative decoding is not implemented", " speculative-config "},
     {"LoRA adapters cannot be loaded", " enable-lora lora-modules max-loras max-lora-rank "},
-    {"a model runs in one process",
-     " enable-expert-parallel distributed-executor-backend nnodes node-rank master-addr"
-     " master-port headless kv-transfer-config kv-events-config "},
+    {"the KV cache is not shared with other servers", " kv-transfer-config kv-events-config "},
     {"only text models are served", " limit-mm-per-prompt mm-processor-kwargs "},
     {"the engine chooses this itself", " block-size async-scheduling compilation-config "},
     {"set it in each request", " seed default-chat-template-kwargs override-generation-config "},
@@ -45,11 +44,9 @@ Flag ignored_switch(std::string name) { return {std::move(name), "", "", parse_b
 }  // namespace
 
 Flags fixed_vllm_flags() {
-  constexpr std::string_view kOneDevice = "a model runs on one device";
   return {
-      fixed("tensor-parallel-size", {"1"}, kOneDevice),
-      fixed("pipeline-parallel-size", {"1"}, kOneDevice),
-      fixed("data-parallel-size", {"1"}, kOneDevice),
+      fixed("data-parallel-size", {"1"}, "each replica is a server of its own"),
+      fixed("distributed-executor-backend", {"mp"}, "hosts are joined by --nnodes"),
       fixed("dtype", {"auto"}, "the type of the weights follows the checkpoint"),
       fixed("tokenizer-mode", {"auto", "hf"}, "only tokenizer.json is read"),
       // Requests that set no priority are served in order of arrival.

@@ -77,7 +77,8 @@ TEST_CASE("a bad flag is refused by name") {
        "--load-format must be auto or safetensors or gguf or dummy, not 'pt'"},
       {"serve m --prot 1", "--prot is unknown; did you mean port?"},
       {"serve m --api-key secret", "--api-key is not supported"},
-      {"serve m -tp 2", "--tensor-parallel-size 2 is not supported"},
+      {"serve m -dp 2", "--data-parallel-size 2 is not supported"},
+      {"serve m -tp 0", "--tensor-parallel-size must be at least 1"},
       {"serve m -pp=2", "--pipeline-parallel-size 2 is not supported"},
       {"serve m -q bitsandbytes", "--quantization does not know 'bitsandbytes'"},
       {"serve m --speculative-config.method ngram", "--speculative-config.method is not supported"},
@@ -93,7 +94,7 @@ TEST_CASE("a bad flag is refused by name") {
 TEST_CASE("help lists the flags but for the hidden ones") {
   const std::string help = std::get<Printout>(parse("serve --help")).text;
   CHECK_THAT(help, ContainsSubstring("--max-model-len") && ContainsSubstring("--config"));
-  CHECK_THAT(help, !ContainsSubstring("tensor-parallel-size"));
+  CHECK_THAT(help, !ContainsSubstring("data-parallel-size"));
 }
 
 TEST_CASE("the example config loads") {

@@ -105,6 +105,8 @@ void FakeExecutor::check_shape(const Plan& plan) const {
     expect(admission_of_slot_.at(chunk.slot) != 0, "a slot was never admitted");
     expect(slots.insert(chunk.slot).second, "two chunks for one slot");
     expect(!chunk.tokens.empty(), "an empty chunk");
+    expect(!capacity_.pipelined || !has(chunk.tokens, kUnsampledToken),
+           "the first stage is given a token that only the last one knows");
     expect(chunk.end() <= capacity_.max_model_len, "a chunk passes the end of the context");
     expect(chunk.block_tables.size() == capacity_.cache_groups.size(), "a table is missing");
     for (const std::vector<BlockId>& table : chunk.block_tables) {

@@ -96,7 +96,9 @@ TEST_CASE("Under random load every request ends as it would alone, and every blo
     CAPTURE(seed);
     Dice dice(seed);
     const bool prefix_caching = !dice.one_in(5);
-    Rig rig(random_capacity(dice), prefix_caching);
+    Capacity capacity = random_capacity(dice);
+    capacity.pipelined = seed % 3 == 0;
+    Rig rig(capacity, prefix_caching);
     REQUIRE_NOTHROW(play(dice, rig));
     REQUIRE(rig.all_exact());
     REQUIRE(rig.all_blocks_returned());

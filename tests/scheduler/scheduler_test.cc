@@ -27,6 +27,41 @@ TEST_CASE("A prompt is prefilled in chunks, and only the last one samples") {
   CHECK(rig.scheduler.stats().step_tokens == 42);
 }
 
+TEST_CASE("Streams keep every stage of a pipeline busy, and advance together") {
+  const int stages = GENERATE(2, 3);
+  Capacity capacity = pipelined(stages);
+  capacity.pipelined = true;
+  Rig rig(capacity);
+  constexpr int kStreams = 6;
+  // Their prompts fit in one plan, so they start as one batch.
+  for (int i = 0; i < kStreams; ++i) rig.add(request_of(1 + (10 * i), 2, 40));
+  rig.step();
+
+  constexpr int kRounds = 10;
+  for (int step = 0; step < kRounds * stages; ++step) {
+    while (rig.submit()) CHECK(std::ssize(rig.last_plan.chunks) == kStreams / stages);
+    CHECK(rig.scheduler.plans_in_flight() == stages);
+    rig.collect();
+  }
+  for (int id = 0; id < kStreams; ++id) CHECK(rig.output_length(id) == 1 + kRounds);
+  rig.run_until_idle();
+  CHECK(rig.all_exact());
+}
+
+TEST_CASE("The chunks of one prompt follow each other down a pipeline") {
+  Capacity capacity = pipelined(3);
+  capacity.pipelined = true;
+  Rig rig(capacity);
+  rig.add(request_of(1, 40, 2));
+  for (int plan = 0; plan < 3; ++plan) CHECK(rig.submit());
+  for (int plan = 0; plan < 3; ++plan) {
+    CHECK_FALSE(rig.submit());
+    rig.collect();
+  }
+  rig.run_until_idle();
+  CHECK(rig.all_exact());
+}
+
 TEST_CASE("Output ends where the context does") {
   Rig rig(cramped(32));
   CHECK(rig.run(request_of(1, 20, std::numeric_limits<int>::max())).answer.tokens.size() == 12);

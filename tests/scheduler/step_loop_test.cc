@@ -184,6 +184,19 @@ TEST_CASE("A stall is work without a heartbeat, not a long step or an idle spell
   executor.allow();
 }
 
+TEST_CASE("The owner is told of an executor that is lost while idle") {
+  struct Watched : FakeExecutor {
+    using FakeExecutor::FakeExecutor;
+    void on_loss(const LossListener& listener) override { lose = listener; }
+    LossListener lose;
+  } executor(roomy());
+  std::promise<std::string> cause;
+  StepLoop loop(executor, {.on_failure = [&](const std::string& text) { cause.set_value(text); }});
+  executor.lose("rank 1 is gone");
+  CHECK(cause.get_future().get() == "rank 1 is gone");
+  CHECK(refusal(loop, {request_of(1, 4, 5)}) == Fault::kUnavailable);
+}
+
 TEST_CASE("A lost executor fails every request, and the owner is told") {
   GatedExecutor executor(roomy());
   std::promise<std::string> cause;

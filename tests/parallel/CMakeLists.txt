@@ -1,0 +1,1 @@
+sluice_test(parallel LINK sluice_parallel)
