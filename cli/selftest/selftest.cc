@@ -27,9 +27,9 @@ int threads_of(const Options& options) { return options.threads.value_or(usable_
 
 std::unique_ptr<kernels::Device> open_device(const Options& options) {
   if (options.instruction_set.empty()) {
-    auto [device, why_no_gpu] = engine::open_device(options.device, options.threads);
-    if (why_no_gpu) log::info("testing the CPU, because {}", *why_no_gpu);
-    return std::move(device);
+    engine::OpenedDevice opened = engine::open_device(options.device, options.threads);
+    if (opened.why_no_gpu) log::info("testing the CPU, because {}", *opened.why_no_gpu);
+    return std::move(opened.device);
   }
   if (options.device == DeviceChoice::kCuda) {
     throw Error("--instruction-set is for the CPU, and does not go with --device cuda");

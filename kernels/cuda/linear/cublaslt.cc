@@ -1,7 +1,6 @@
 #include "kernels/cuda/linear/cublaslt.h"
 
 #include <cublasLt.h>
-#include <dlfcn.h>
 
 #include <cstdint>
 #include <map>
@@ -11,30 +10,13 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "kernels/cuda/linear/dispatch.h"
+#include "kernels/cuda/runtime/library.h"
 
 namespace sluice::kernels::cuda {
 namespace {
 
 template <class Pointer>
 using Owned = std::unique_ptr<std::remove_pointer_t<Pointer>, cublasStatus_t (*)(Pointer)>;
-
-void* find_symbol(void* library, const char* name) {
-  void* symbol = dlsym(library, name);
-  if (symbol == nullptr) throw Error("it lacks {}", name);
-  return symbol;
-}
-
-// The library is never closed: it keeps state in the CUDA context, and graphs name its kernels.
-void* open_library(const char* file) {
-  void* library = dlopen(file, RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) throw Error("{}", dlerror());
-  return library;
-}
-
-// NOLINTBEGIN(bugprone-macro-parentheses): `member` is being declared
-#define SLUICE_IMPORT(member, name) \
-  decltype(&(name)) member = reinterpret_cast<decltype(&(name))>(find_symbol(library, #name))
-// NOLINTEND(bugprone-macro-parentheses)
 
 struct Api {
   void* library;
@@ -52,8 +34,6 @@ struct Api {
   SLUICE_IMPORT(heuristic, cublasLtMatmulAlgoGetHeuristic);
   SLUICE_IMPORT(matmul, cublasLtMatmul);
 };
-
-#undef SLUICE_IMPORT
 
 cudaDataType data_type(DType type) {
   if (type == DType::kF32) return CUDA_R_32F;
