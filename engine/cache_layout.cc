@@ -1,5 +1,6 @@
 #include "engine/cache_layout.h"
 
+#include <algorithm>
 #include <map>
 #include <numeric>
 
@@ -16,15 +17,20 @@ CacheLayout::CacheLayout(const Decoder& model, const kernels::Device& device)
     group_size = std::gcd(group_size, alike.size());
   }
 
-  const std::size_t layer_bytes = device.kv_block_bytes(model.heads, model.kv_type);
-  block_bytes = group_size * layer_bytes;
+  const std::size_t layer_bytes = device.kv_block_bytes(model.own_heads(), model.kv_type);
   for (const auto& [window, alike] : layers_by_window) {
     using Kind = scheduler::CacheGroup::Kind;
-    for (std::size_t i = 0; i < alike.size(); ++i) {
-      if (i % group_size == 0) {
-        groups.push_back({window == 0 ? Kind::kFullAttention : Kind::kSlidingWindow, window});
-      }
-      layers[alike[i]] = {static_cast<int>(groups.size()) - 1, i % group_size * layer_bytes};
+    const std::size_t first = groups.size();
+    const std::size_t count = alike.size() / group_size;
+    groups.resize(first + count,
+                  {window == 0 ? Kind::kFullAttention : Kind::kSlidingWindow, window});
+    // Groups take layers in turn, so that any stage has about as many in each.
+    std::size_t dealt = 0;
+    for (const int layer : alike) {
+      if (!model.stage().contains(layer)) continue;
+      layers[layer] = {static_cast<int>(first + dealt % count), dealt / count * layer_bytes};
+      block_bytes = std::max(block_bytes, layers[layer].offset + layer_bytes);
+      ++dealt;
     }
   }
 }

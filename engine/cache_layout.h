@@ -11,7 +11,8 @@ namespace sluice::engine {
 
 // Deals a model's layers into cache groups of equal size, each of one kind, so that any block of
 // the pool can serve any group. A block holds its group's layers side by side, which keeps the
-// memory that is touched in step with the blocks that are used.
+// memory that is touched in step with the blocks that are used. Every stage has the same groups,
+// and its blocks hold only its own layers.
 struct CacheLayout {
   struct Place {
     int group;

@@ -26,22 +26,23 @@ scheduler::TokenScore score_of(const kernels::Choice& choice, const kernels::Cho
 
 }  // namespace
 
-ModelExecutor::ModelExecutor(std::unique_ptr<kernels::Device> device, Decoder model,
+ModelExecutor::ModelExecutor(std::shared_ptr<kernels::Device> device, Decoder model,
                              scheduler::Capacity capacity,
-                             const std::filesystem::path& expert_trace)
+                             const std::filesystem::path& expert_trace,
+                             kernels::Collectives* collectives)
     : device_(std::move(device)),
       model_(std::move(model)),
       capacity_(std::move(capacity)),
       forward_(model_, *device_,
                Forward::workload(model_, *device_, capacity_.token_budget, capacity_.max_sequences,
                                  capacity_.max_model_len),
-               capacity_.num_blocks),
+               capacity_.num_blocks, collectives),
       rule_builder_(capacity_.vocab_size),
       tally_(RoutingLayout(model_)),
       slots_(capacity_.max_sequences) {
   batch_.sequences.resize(capacity_.cache_groups.size());
-  if (!expert_trace.empty()) trace_.emplace(expert_trace, RoutingLayout(model_));
-  batch_.routes_every_row = trace_.has_value();
+  batch_.routes_every_row = !expert_trace.empty();
+  if (batch_.routes_every_row && reports()) trace_.emplace(expert_trace, RoutingLayout(model_));
 }
 
 scheduler::StepResult ModelExecutor::collect() {
@@ -60,10 +61,18 @@ scheduler::StepResult ModelExecutor::collect() {
   device_->begin(
       {.exact = plan.exact, .decode = rows == plan.chunks.size() && rows == predictions_.size()});
   forward_.run(batch_);
+  if (!model_.share.is_last_stage()) {
+    device_->finish();
+    return {std::vector<ChunkResult>(plan.chunks.size())};
+  }
   choose(plan);
   device_->finish();
-  record_routing();
+  if (reports()) record_routing();
   return take_choices(plan);
+}
+
+std::vector<scheduler::LayerLoad> ModelExecutor::expert_loads() const {
+  return reports() ? tally_.loads() : std::vector<scheduler::LayerLoad>();
 }
 
 void ModelExecutor::record_routing() {
@@ -86,6 +95,7 @@ void ModelExecutor::add_to_batch(const Chunk& chunk, int index) {
 
   for (int position = chunk.position; position < chunk.end(); ++position) {
     const TokenId token = chunk.tokens[position - chunk.position];
+    SLUICE_CHECK(token != scheduler::kUnsampledToken || model_.share.is_last_stage());
     if (token != scheduler::kUnsampledToken) set_token(sequence, position, token);
     const int next = position + 1;
     const bool sample = chunk.sample && next == chunk.end();

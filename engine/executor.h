@@ -14,17 +14,18 @@
 
 namespace sluice::engine {
 
-// Executes plans on one device, on the thread that collects them.
+// Executes a rank's part of plans, on the thread that collects them. See LoadedRank::start().
 class ModelExecutor final : public scheduler::Executor {
  public:
-  ModelExecutor(std::unique_ptr<kernels::Device> device, Decoder model,
-                scheduler::Capacity capacity, const std::filesystem::path& expert_trace = {});
+  ModelExecutor(std::shared_ptr<kernels::Device> device, Decoder model,
+                scheduler::Capacity capacity, const std::filesystem::path& expert_trace = {},
+                kernels::Collectives* collectives = nullptr);
 
   const scheduler::Capacity& capacity() const override { return capacity_; }
   void submit(scheduler::Plan plan) override { plans_.push_back(std::move(plan)); }
   scheduler::StepResult collect() override;
   std::uint64_t heartbeat() const override { return forward_.layers_run() + device_->heartbeat(); }
-  std::vector<scheduler::LayerLoad> expert_loads() const override { return tally_.loads(); }
+  std::vector<scheduler::LayerLoad> expert_loads() const override;
 
  private:
   // What one output row is for: to sample the token at `position`, or to score the prompt's.
@@ -40,6 +41,7 @@ class ModelExecutor final : public scheduler::Executor {
     std::vector<kernels::ScoredToken> top;
   };
 
+  bool reports() const { return model_.share.is_last_stage() && model_.share.shard == 0; }
   void add_to_batch(const scheduler::Chunk& chunk, int index);
   void choose(const scheduler::Plan& plan);
   void record_routing();
@@ -47,7 +49,7 @@ class ModelExecutor final : public scheduler::Executor {
   kernels::ChoiceRule rule_for(const scheduler::Admission& sequence, const Prediction& prediction,
                                RuleStorage& storage);
 
-  std::unique_ptr<kernels::Device> device_;
+  std::shared_ptr<kernels::Device> device_;
   Decoder model_;
   scheduler::Capacity capacity_;
   Forward forward_;

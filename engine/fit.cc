@@ -29,6 +29,7 @@ constexpr int kMostBlocks = std::numeric_limits<int>::max() / kBlockTokens;
 
 int default_token_budget(const Decoder& model, const kernels::Device& device) {
   const auto cost = [&](const kernels::WeightShape& shape) {
+    if (is_empty(shape)) return 0.0;
     return static_cast<double>(shape.rows) * shape.cols / device.kernel_for(shape).speedup;
   };
   double per_token = 0;
@@ -36,7 +37,9 @@ int default_token_budget(const Decoder& model, const kernels::Device& device) {
   for (const DecoderLayer& layer : model.layers) {
     for (const kernels::Weight* weight : layer.dense_weights()) per_token += cost(weight->shape);
     if (const std::optional<Mixture>& mixture = layer.feed_forward.mixture) {
-      per_token += mixture->active * (cost(mixture->up.shape()) + cost(mixture->down.shape()));
+      const double held = static_cast<double>(mixture->up.count()) / mixture->experts();
+      per_token +=
+          held * mixture->active * (cost(mixture->up.shape()) + cost(mixture->down.shape()));
       smallest = std::max(smallest, kFewestExpertRows * mixture->experts() / mixture->active);
     }
   }
@@ -73,7 +76,9 @@ std::int64_t pool_bytes(const EngineOptions& options, std::int64_t free,
 }  // namespace
 
 scheduler::Capacity fit_capacity(const EngineOptions& options, const Decoder& model,
-                                 const kernels::Device& device, const MemoryShare& share) {
+                                 const kernels::Device& device,
+                                 const kernels::Collectives* collectives,
+                                 const MemoryShare& share) {
   const kernels::Profile profile = device.profile();
   int length = options.max_model_len.value_or(model.context_length);
   if (length > model.context_length) {
@@ -85,7 +90,7 @@ scheduler::Capacity fit_capacity(const EngineOptions& options, const Decoder& mo
   const bool fills_share = profile.own_memory && !options.kv_cache_memory_bytes;
   const char* size_flag = fills_share ? "--gpu-memory-utilization" : "--kv-cache-memory-bytes";
   const std::int64_t activations = Forward::working_bytes(
-      model, device, Forward::workload(model, device, budget, sequences, length));
+      model, device, collectives, Forward::workload(model, device, budget, sequences, length));
   const std::int64_t free = share.remaining() - activations;
   if (free <= 0) {
     throw Error("steps of {} tokens need {}, which is not free; lower --max-num-batched-tokens{}",
@@ -114,10 +119,6 @@ scheduler::Capacity fit_capacity(const EngineOptions& options, const Decoder& mo
   }
 
   const std::int64_t blocks = std::min<std::int64_t>(pool / block_bytes, kMostBlocks);
-  log::info("KV cache: {}{} for {} tokens; context {}, up to {} sequences and {} tokens a step",
-            format_bytes(blocks * block_bytes),
-            model.kv_type == kernels::KvType::kNarrow ? "" : " of fp8",
-            units.tokens_in(blocks * block_bytes), length, sequences, budget);
   return {.vocab_size = model.vocab_size(),
           .max_model_len = length,
           .max_sequences = sequences,
@@ -126,6 +127,16 @@ scheduler::Capacity fit_capacity(const EngineOptions& options, const Decoder& mo
           .num_blocks = static_cast<int>(blocks),
           .cache_groups = layout.groups,
           .always_exact = options.exact || profile.always_exact};
+}
+
+void log_capacity(const scheduler::Capacity& capacity, const Decoder& model,
+                  const kernels::Device& device) {
+  const auto block_bytes = static_cast<std::int64_t>(CacheLayout(model, device).block_bytes);
+  log::info("KV cache: {}{} for {} tokens; context {}, up to {} sequences and {} tokens a step",
+            format_bytes(capacity.num_blocks * block_bytes),
+            model.kv_type == kernels::KvType::kNarrow ? "" : " of fp8",
+            capacity.num_blocks / std::ssize(capacity.cache_groups) * kBlockTokens,
+            capacity.max_model_len, capacity.max_sequences, capacity.token_budget);
 }
 
 }  // namespace sluice::engine

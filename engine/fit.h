@@ -9,8 +9,12 @@
 namespace sluice::engine {
 
 // Settles the limits that the options leave open, for a model whose weights are already on the
-// device. Throws Error if those that they give cannot be met.
+// device. Throws Error if those that they give cannot be met. A lone rank has no `collectives`.
 scheduler::Capacity fit_capacity(const EngineOptions& options, const Decoder& model,
-                                 const kernels::Device& device, const MemoryShare& share);
+                                 const kernels::Device& device,
+                                 const kernels::Collectives* collectives, const MemoryShare& share);
+
+void log_capacity(const scheduler::Capacity& capacity, const Decoder& model,
+                  const kernels::Device& device);
 
 }  // namespace sluice::engine

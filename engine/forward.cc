@@ -10,40 +10,63 @@ namespace {
 using kernels::Linear;
 using kernels::Matrix;
 
+// Expert ids are only ever copied as a Matrix, so any type of their size will do.
+constexpr kernels::DType kRoutingType = kernels::DType::kF16;
+
 std::size_t bytes_of(const Matrix& matrix) { return matrix.rows * matrix.row_bytes(); }
+
+bool needs_all_heads(const Decoder& model, const SelfAttention& attention) {
+  return attention.output.shape.cols > model.own_heads().query_width();
+}
 
 }  // namespace
 
-// The largest that each kind of activation gets.
+// The largest that each kind of activation gets. Those that a rank does not need have no columns.
 struct Forward::Shapes {
   Shapes(const Decoder& model, const kernels::Device& device, const kernels::Workload& workload) {
+    const Share& share = model.share;
+    const kernels::Heads heads = model.own_heads();
     const kernels::DType narrow = device.activation_type(model.embedding.shape.type);
-    int widest = model.heads.qkv_width();
-    for (const DecoderLayer& layer : model.layers) {
-      if (const std::optional<Mlp>& mlp = layer.feed_forward.dense) {
-        widest = std::max(widest, mlp->up.shape.outputs());
-      }
+    wide = {.rows = workload.rows, .cols = heads.qkv_width(), .type = narrow};
+    all_attended = {.rows = workload.rows, .type = narrow};
+    for (const auto& [attention, feed_forward] : model.own_layers()) {
+      if (feed_forward.dense)
+        wide.cols = std::max(wide.cols, feed_forward.dense->up.shape.outputs());
+      if (needs_all_heads(model, attention)) all_attended.cols = model.heads.query_width();
     }
     hidden = {.rows = workload.rows, .cols = model.hidden_size()};
-    wide = {.rows = workload.rows, .cols = widest, .type = narrow};
-    attended = {.rows = workload.rows, .cols = model.heads.query_width(), .type = narrow};
-    logits = {.rows = workload.logit_rows, .cols = model.vocab_size()};
-    rotations = {.rows = workload.rows, .cols = model.heads.size};
+    output_hidden = {.rows = workload.rows + (share.is_sharded() ? 1 : 0), .cols = hidden.cols};
+    attended = {.rows = workload.rows, .cols = heads.query_width(), .type = narrow};
+    if (share.is_last_stage()) {
+      logits = {.rows = workload.logit_rows, .cols = model.vocab_size()};
+      const int widest = share.vocabulary(logits.cols, 0).size();
+      if (share.is_sharded()) own_logits = {.rows = logits.rows, .cols = widest};
+    }
+    rotations = {.rows = workload.rows, .cols = heads.size};
     router_logits = {.rows = workload.rows, .cols = workload.mixture.experts};
     expert_weights = {.rows = workload.rows, .cols = workload.mixture.active};
     gates = {.rows = workload.rows, .cols = 1};
-    routing_bytes = sizeof(kernels::ExpertId) * workload.rows * RoutingLayout(model).pitch;
+    routing = {.rows = workload.rows, .cols = RoutingLayout(model).pitch, .type = kRoutingType};
+  }
+
+  kernels::Traffic traffic() const {
+    kernels::Traffic traffic{hidden, {own_logits, routing}};
+    if (all_attended.cols > 0) traffic.parts.push_back(attended);
+    return traffic;
   }
 
   Matrix hidden;
+  Matrix output_hidden;
   Matrix wide;
   Matrix attended;
+  Matrix all_attended;
   Matrix logits;
+  Matrix own_logits;
   Matrix rotations;
   Matrix router_logits;
   Matrix expert_weights;
   Matrix gates;
-  std::size_t routing_bytes;
+  Matrix routing;
 };
 
 Forward::Activations::Activations(kernels::Device& device, const Matrix& largest)
@@ -60,10 +83,10 @@ kernels::Workload Forward::workload(const Decoder& model, const kernels::Device&
   kernels::Workload workload{.rows = rows,
                              .vocab_size = model.vocab_size(),
                              .logit_rows = std::min(rows, device.profile().logit_rows),
-                             .heads = model.heads,
+                             .heads = model.own_heads(),
                              .sequences = std::min(rows, sequences),
                              .context = context};
-  for (const DecoderLayer& layer : model.layers) {
+  for (const DecoderLayer& layer : model.own_layers()) {
     for (const kernels::Weight* weight : layer.dense_weights()) {
       workload.linear_inputs = std::max(workload.linear_inputs, weight->shape.cols);
       workload.linear_outputs = std::max(workload.linear_outputs, weight->shape.rows);
@@ -80,66 +103,102 @@ kernels::Workload Forward::workload(const Decoder& model, const kernels::Device&
 }
 
 std::int64_t Forward::working_bytes(const Decoder& model, const kernels::Device& device,
+                                    const kernels::Collectives* collectives,
                                     const kernels::Workload& workload) {
   const Shapes shapes(model, device, workload);
-  const std::size_t activations = 2 * bytes_of(shapes.hidden) + bytes_of(shapes.wide) +
-                                  bytes_of(shapes.attended) + bytes_of(shapes.logits) +
-                                  model.ropes.size() * bytes_of(shapes.rotations) +
-                                  bytes_of(shapes.router_logits) + bytes_of(shapes.expert_weights) +
-                                  bytes_of(shapes.gates) + shapes.routing_bytes;
-  return static_cast<std::int64_t>(activations) + device.reserved_bytes(workload);
+  std::size_t activations = model.ropes.size() * bytes_of(shapes.rotations);
+  for (const Matrix& matrix :
+       {shapes.hidden, shapes.output_hidden, shapes.wide, shapes.attended, shapes.all_attended,
+        shapes.logits, shapes.own_logits, shapes.router_logits, shapes.expert_weights, shapes.gates,
+        shapes.routing}) {
+    activations += bytes_of(matrix);
+  }
+  return static_cast<std::int64_t>(activations) + device.reserved_bytes(workload) +
+         (collectives ? collectives->reserved_bytes(shapes.traffic()) : 0);
 }
 
 Forward::Forward(const Decoder& model, kernels::Device& device, const kernels::Workload& workload,
-                 int num_blocks)
-    : Forward(model, device, Shapes(model, device, workload), num_blocks) {
+                 int num_blocks, kernels::Collectives* collectives)
+    : Forward(model, device, Shapes(model, device, workload), num_blocks, collectives) {
+  SLUICE_CHECK(collectives != nullptr || model.share.layout.ranks() == 1);
   device.reserve(workload);
+  if (collectives) collectives->reserve(Shapes(model, device, workload).traffic());
 }
 
 Forward::Forward(const Decoder& model, kernels::Device& device, const Shapes& shapes,
-                 int num_blocks)
+                 int num_blocks, kernels::Collectives* collectives)
     : model_(model),
       device_(device),
+      collectives_(collectives),
+      heads_(model.own_heads()),
       logit_rows_(shapes.logits.rows),
+      zero_row_(shapes.hidden.rows),
       cache_layout_(model, device),
       cache_(device.allocate(num_blocks * cache_layout_.block_bytes)),
       routing_layout_(model),
-      routing_(device.allocate(shapes.routing_bytes)),
-      routing_copy_(shapes.routing_bytes / sizeof(kernels::ExpertId)),
+      routing_(device.allocate(bytes_of(shapes.routing))),
+      routing_copy_(bytes_of(shapes.routing) / sizeof(kernels::ExpertId)),
       hidden_(device, shapes.hidden),
-      output_hidden_(device, shapes.hidden),
+      output_hidden_(device, shapes.output_hidden),
       wide_(device, shapes.wide),
       attended_(device, shapes.attended),
+      all_attended_(device, shapes.all_attended),
       logits_(device, shapes.logits),
+      own_logits_(device, shapes.own_logits),
       router_logits_(device, shapes.router_logits),
       expert_weights_(device, shapes.expert_weights),
       gates_(device, shapes.gates) {
   while (rotations_.size() < model.ropes.size()) rotations_.emplace_back(device, shapes.rotations);
+  if (!model.share.is_sharded()) return;
+  for (int shard = 0; shard < model.share.layout.tensor; ++shard) {
+    head_widths_.push_back(heads_.query_width());
+    vocabulary_widths_.push_back(model.share.vocabulary(model.vocab_size(), shard).size());
+  }
+  own_ids_.resize(zero_row_);
+  own_rows_.resize(zero_row_);
+  zero_rows_.assign(zero_row_, zero_row_);
+  const Matrix zeros = output_hidden_.view(zero_row_ + 1, model.hidden_size()).slice(zero_row_, 1);
+  device.write(zeros.data, std::vector<std::byte>(bytes_of(zeros)));
 }
 
+// The routing travels with the hidden state, so that the last stage knows all of it.
 void Forward::run(const Batch& batch) {
-  Matrix hidden = embed(batch);
-  rows_ = hidden.rows;
+  rows_ = static_cast<int>(batch.tokens.size());
+  Matrix hidden = hidden_.view(rows_, model_.hidden_size());
+  if (model_.share.is_first_stage()) {
+    embed(batch, hidden);
+  } else {
+    collectives_->receive(hidden);
+    if (routing_layout_.pitch > 0) collectives_->receive(routing(rows_));
+  }
+  for (std::size_t i = 0; i < model_.ropes.size(); ++i) {
+    const Rope& rope = model_.ropes[i];
+    device_.run(kernels::Rotations{batch.positions, rope.frequencies.data<float>(), rope.scale,
+                                   rotations_[i].view(rows_, heads_.size)});
+  }
+
   const auto is_pruned = [&] { return std::ssize(batch.output_rows) == hidden.rows; };
-  const int layers = static_cast<int>(model_.layers.size());
-  for (int index = 0; index < layers; ++index) {
-    const DecoderLayer& layer = model_.layers[index];
+  for (int index = model_.stage().begin; index < model_.stage().end; ++index) {
     Matrix attended = attend(batch, index, hidden);
-    if (index == layers - 1 && !batch.routes_every_row && !is_pruned()) {
+    if (index + 1 == std::ssize(model_.layers) && !batch.routes_every_row && !is_pruned()) {
       // Once the last keys and values are cached, only rows that lead to logits matter.
       attended = keep_outputs(batch, attended, wide_);
       hidden = keep_outputs(batch, hidden, output_hidden_);
     }
-    device_.run(Linear{.in = attended,
-                       .weight = &layer.attention.output,
-                       .out = hidden,
-                       .accumulate = true,
-                       .scale = model_.residual_scale});
+    project_attended(index, attended, hidden);
+    add_up(hidden);
     feed_forward(index, hidden);
+    add_up(hidden);
     layers_run_.fetch_add(1, std::memory_order_relaxed);
   }
-  last_layer_rows_ = hidden.rows;
-  outputs_ = is_pruned() ? hidden : keep_outputs(batch, hidden, output_hidden_);
+
+  if (model_.share.is_last_stage()) {
+    last_layer_rows_ = hidden.rows;
+    outputs_ = is_pruned() ? hidden : keep_outputs(batch, hidden, output_hidden_);
+  } else {
+    collectives_->send(hidden);
+    if (routing_layout_.pitch > 0) collectives_->send(routing(rows_));
+  }
 }
 
 Forward::Routed Forward::read_routing() {
@@ -151,41 +210,58 @@ Forward::Routed Forward::read_routing() {
 Matrix Forward::logits(int first_output, int count) {
   SLUICE_CHECK(first_output + count <= outputs_.rows);
   const Matrix out = logits_.view(count, model_.vocab_size());
+  const bool is_sharded = model_.share.is_sharded();
+  const Matrix own = is_sharded ? own_logits_.view(count, model_.head().shape.rows) : out;
   device_.run(Linear{.in = outputs_.slice(first_output, count),
                      .norm = model_.final_norm.view(),
                      .weight = &model_.head(),
-                     .out = out,
+                     .out = own,
                      .scale = model_.logit_scale});
+  if (is_sharded) collectives_->all_gather(own, vocabulary_widths_, out);
   layers_run_.fetch_add(1, std::memory_order_relaxed);
   return out;
 }
 
-Matrix Forward::embed(const Batch& batch) {
-  const int rows = static_cast<int>(batch.tokens.size());
-  const Matrix hidden = hidden_.view(rows, model_.hidden_size());
-  device_.run(kernels::Embed{.table = &model_.embedding,
-                             .ids = batch.tokens,
-                             .out = hidden,
-                             .scale = model_.embedding_scale});
+void Forward::embed(const Batch& batch, Matrix hidden) {
+  if (model_.share.is_sharded()) {
+    embed_sharded(batch.tokens, hidden);
+  } else {
+    device_.run(kernels::Embed{.table = &model_.embedding,
+                               .ids = batch.tokens,
+                               .out = hidden,
+                               .scale = model_.embedding_scale});
+  }
   if (model_.position_embedding) {
     device_.run(kernels::Embed{.table = &*model_.position_embedding,
                                .ids = batch.positions,
                                .out = hidden,
                                .accumulate = true});
   }
-  for (std::size_t i = 0; i < model_.ropes.size(); ++i) {
-    const Rope& rope = model_.ropes[i];
-    device_.run(kernels::Rotations{batch.positions, rope.frequencies.data<float>(), rope.scale,
-                                   rotations_[i].view(rows, model_.heads.size)});
+}
+
+// To a hidden state of zeros, each shard adds the tokens that it has, and zeros for the others.
+void Forward::embed_sharded(std::span<const TokenId> tokens, Matrix hidden) {
+  const Range own = model_.share.vocabulary(model_.vocab_size());
+  for (int row = 0; row < hidden.rows; ++row) {
+    const bool is_own = own.contains(tokens[row]);
+    own_ids_[row] = is_own ? tokens[row] - own.begin : 0;
+    own_rows_[row] = is_own ? row : zero_row_;
   }
-  return hidden;
+  const Matrix found = output_hidden_.view(zero_row_ + 1, hidden.cols);
+  device_.run(kernels::Embed{.table = &model_.embedding,
+                             .ids = std::span(own_ids_).first(hidden.rows),
+                             .out = found.slice(0, hidden.rows),
+                             .scale = model_.embedding_scale});
+  device_.run(kernels::Gather{found, std::span(own_rows_).first(hidden.rows), addend(hidden)});
+  device_.run(kernels::Gather{found, std::span(zero_rows_).first(hidden.rows), hidden});
+  add_up(hidden);
 }
 
 Matrix Forward::attend(const Batch& batch, int layer, Matrix hidden) {
   const SelfAttention& block = model_.layers[layer].attention;
   const CacheLayout::Place place = cache_layout_.layers[layer];
-  kernels::Attention op{.qkv = wide_.view(hidden.rows, model_.heads.qkv_width()),
-                        .heads = model_.heads,
+  kernels::Attention op{.qkv = wide_.view(hidden.rows, heads_.qkv_width()),
+                        .heads = heads_,
                         .query_norm = block.query_norm.view(),
                         .key_norm = block.key_norm.view(),
                         .sequences = batch.sequences[place.group],
@@ -193,11 +269,11 @@ Matrix Forward::attend(const Batch& batch, int layer, Matrix hidden) {
                                   model_.kv_type, block.kv_scales.data<float>()},
                         .window = block.window,
                         .scale = block.scale,
-                        .out = attended_.view(hidden.rows, model_.heads.query_width()),
+                        .out = attended_.view(hidden.rows, heads_.query_width()),
                         .norms_span_heads = block.norms_span_heads,
                         .clip = block.clip,
                         .sinks = block.sinks.data<float>()};
-  if (block.rope) op.rotations = rotations_[*block.rope].view(hidden.rows, model_.heads.size);
+  if (block.rope) op.rotations = rotations_[*block.rope].view(hidden.rows, heads_.size);
   Linear project{.in = hidden, .norm = block.norm.view(), .out = op.qkv};
   for (const kernels::Weight& weight : block.qkv) {
     project.weight = &weight;
@@ -206,6 +282,22 @@ Matrix Forward::attend(const Batch& batch, int layer, Matrix hidden) {
   }
   device_.run(op);
   return op.out;
+}
+
+void Forward::project_attended(int layer, Matrix attended, Matrix hidden) {
+  const SelfAttention& block = model_.layers[layer].attention;
+  if (needs_all_heads(model_, block)) {
+    const Matrix all = all_attended_.view(attended.rows, model_.heads.query_width());
+    collectives_->all_gather(attended, head_widths_, all);
+    attended = all;
+  }
+  if (is_empty(block.output.shape)) return;
+  device_.run(Linear{.in = attended,
+                     .weight = &block.output,
+                     .out = addend(hidden),
+                     .accumulate = true,
+                     .first_output = block.first_output,
+                     .scale = model_.residual_scale});
 }
 
 Matrix Forward::keep_outputs(const Batch& batch, Matrix all, const Activations& into) {
@@ -217,7 +309,7 @@ Matrix Forward::keep_outputs(const Batch& batch, Matrix all, const Activations& 
 // A shared expert reads the hidden state before the others add to it, and adds its own part last.
 void Forward::feed_forward(int layer, Matrix hidden) {
   const FeedForward& block = model_.layers[layer].feed_forward;
-  if (!block.dense) return mix(layer, hidden);
+  if (!block.dense || is_empty(block.dense->down.shape)) return mix(layer, hidden);
   const Mlp& mlp = *block.dense;
   const auto project = [&](const kernels::Weight& weight, kernels::Activation activation,
                            const Activations& into) {
@@ -227,16 +319,17 @@ void Forward::feed_forward(int layer, Matrix hidden) {
   };
   Linear down{.in = project(mlp.up, block.activation, wide_),
               .weight = &mlp.down,
-              .out = hidden,
+              .out = addend(hidden),
               .accumulate = true,
               .scale = model_.residual_scale};
   if (mlp.gate) down.row_scales = project(*mlp.gate, kernels::Activation::kSigmoid, gates_).row(0);
-  if (block.mixture) mix(layer, hidden);
+  mix(layer, hidden);
   device_.run(down);
 }
 
 void Forward::mix(int layer, Matrix hidden) {
   const FeedForward& block = model_.layers[layer].feed_forward;
+  if (!block.mixture) return;
   const Mixture& mixture = *block.mixture;
   kernels::Route route{
       .logits = router_logits_.view(hidden.rows, mixture.experts()),
@@ -249,8 +342,21 @@ void Forward::mix(int layer, Matrix hidden) {
   device_.run(Linear{
       .in = hidden, .norm = block.norm.view(), .weight = &mixture.router, .out = route.logits});
   device_.run(route);
+  if (is_empty(mixture.down.shape())) return;
   device_.run(kernels::Experts{hidden, block.norm.view(), route.out, &mixture.up, block.activation,
-                               &mixture.down, hidden});
+                               &mixture.down, addend(hidden), mixture.slots});
+}
+
+Matrix Forward::routing(int rows) const {
+  return {routing_.data(), rows, routing_layout_.pitch, kRoutingType};
+}
+
+Matrix Forward::addend(Matrix hidden) {
+  return model_.share.is_sharded() ? collectives_->addend(hidden) : hidden;
+}
+
+void Forward::add_up(Matrix hidden) {
+  if (model_.share.is_sharded()) collectives_->all_reduce(hidden);
 }
 
 }  // namespace sluice::engine

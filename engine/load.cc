@@ -1,5 +1,6 @@
 #include "engine/load.h"
 
+#include <algorithm>
 #include <chrono>
 
 #include "base/error.h"
@@ -9,8 +10,10 @@
 #include "engine/executor.h"
 #include "engine/fit.h"
 #include "engine/models/families.h"
+#include "engine/offload.h"
 #include "engine/quantize/choice.h"
 #include "engine/quick_check.h"
+#include "engine/sharing.h"
 
 namespace sluice::engine {
 namespace {
@@ -44,6 +47,8 @@ void apply_expert_options(const EngineOptions& options, Decoder& model) {
   for (const auto& [flag, given] :
        {std::pair{"--expert-quantization", !options.expert_quantization.empty()},
         {"--active-experts", !active.empty()},
+        {"--enable-expert-parallel", options.layout.expert_parallel},
+        {"--offload-experts", options.offload_experts},
         {"--expert-trace", !options.expert_trace.empty()}}) {
     if (given && mixtures.empty()) throw Error("{} was given, but this model has no experts", flag);
   }
@@ -74,54 +79,115 @@ void log_quantization(const WeightLoader& loader) {
   }
 }
 
-LoadedModel load_onto(std::unique_ptr<kernels::Device> device, const EngineOptions& options) {
-  const auto start = std::chrono::steady_clock::now();
-  const ModelSource source = open_model_source(options.model_dir);
-  const Config config = read_config(source);
-  const Family& family = find_family(config);
-  const std::unique_ptr<Checkpoint> checkpoint =
-      options.dummy_weights ? make_dummy_checkpoint(config) : open_checkpoint(source, config);
+// A checkpoint, and what the options make of it.
+class ModelReader {
+ public:
+  ModelReader(const EngineOptions& options, kernels::Device& device)
+      : options_(options),
+        device_(device),
+        source_(open_model_source(options.model_dir)),
+        config_(read_config(source_)),
+        family_(find_family(config_)) {}
 
-  const std::optional<Scheme> scheme = scheme_for(options, *checkpoint);
-  if (options.dummy_weights && !scheme && config.has("quantization_config")) {
-    config.reject("quantization_config",
-                  "does not apply to random weights; name their format with --quantization");
+  Decoder outline() const {
+    const std::unique_ptr<Checkpoint> checkpoint = open();
+    WeightLoader loader(*checkpoint, device_, formats(*checkpoint), Share::nothing());
+    return read(*checkpoint, loader);
   }
-  WeightLoader loader(
-      *checkpoint, *device,
-      {scheme, expert_scheme(options, scheme),
-       options.int8_activations ? device->profile().preferred_activations : std::nullopt});
-  Decoder model = family.load(config, loader);
-  checkpoint->check_nothing_left();
-  model.kv_type = options.kv_cache_type;
-  apply_expert_options(options, model);
 
-  const WeightReport& report = loader.report();
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  log::info("loaded {} of {}{} {} weights on {} in {:.2f} s", format_bytes(report.packed_bytes()),
-            options.dummy_weights ? "random " : "",
-            report.quantized() ? "quantized" : name_of(model.embedding.shape.type),
-            family.model_type, device->description(), elapsed.count());
-  if (report.quantized()) log_quantization(loader);
+  // Fills in all but the device.
+  void load(const Share& share, LoadedModel& into) const {
+    const std::unique_ptr<Checkpoint> checkpoint = open();
+    WeightLoader loader(*checkpoint, device_, formats(*checkpoint), share);
+    into.model = read(*checkpoint, loader);
+    into.model.share = share;
+    into.weight_bytes = loader.report().resident_bytes();
+    log_weights(into.model, loader);
+  }
 
-  quick_check(*device, model);
-  return {std::move(device), std::move(model), report.resident_bytes()};
+ private:
+  std::unique_ptr<Checkpoint> open() const {
+    return options_.dummy_weights ? make_dummy_checkpoint(config_)
+                                  : open_checkpoint(source_, config_);
+  }
+
+  Formats formats(const Checkpoint& checkpoint) const {
+    const std::optional<Scheme> scheme = scheme_for(options_, checkpoint);
+    if (options_.dummy_weights && !scheme && config_.has("quantization_config")) {
+      config_.reject("quantization_config",
+                     "does not apply to random weights; name their format with --quantization");
+    }
+    return {scheme, expert_scheme(options_, scheme),
+            options_.int8_activations ? device_.profile().preferred_activations : std::nullopt};
+  }
+
+  Decoder read(const Checkpoint& checkpoint, WeightLoader& loader) const {
+    Decoder model = family_.load(config_, loader);
+    checkpoint.check_nothing_left();
+    model.kv_type = options_.kv_cache_type;
+    apply_expert_options(options_, model);
+    return model;
+  }
+
+  void log_weights(const Decoder& model, const WeightLoader& loader) const {
+    const WeightReport& report = loader.report();
+    const Share& share = model.share;
+    const int rank = share.stage * share.layout.tensor + share.shard;
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_;
+    log::info("loaded {} of {}{} {} weights on {} in {:.2f} s", format_bytes(report.packed_bytes()),
+              options_.dummy_weights ? "random " : "",
+              report.quantized() ? "quantized" : name_of(model.embedding.shape.type),
+              family_.model_type, device_.description(), elapsed.count());
+    if (share.layout.ranks() > 1) {
+      log::info("rank {} holds shard {} of layers {} to {}: {} resident", rank, share.shard,
+                model.stage().begin, model.stage().end - 1, format_bytes(report.resident_bytes()));
+    }
+    if (report.quantized() && rank == share.layout.reporting_rank()) log_quantization(loader);
+  }
+
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  const EngineOptions& options_;
+  kernels::Device& device_;
+  ModelSource source_;
+  Config config_;
+  const Family& family_;
+};
+
+// A lone rank takes all that there is, so it reads the outline only to explain a failure.
+LoadedModel load_onto(const ExpertOffload& offload, const MemoryShare& memory,
+                      const EngineOptions& options, int rank) {
+  const std::int64_t room = memory.remaining();
+  LoadedModel loaded{offload.device()};
+  const ModelReader reader(options, *loaded.device);
+  const bool is_whole = options.layout.ranks() == 1 && options.expert_placement.empty();
+  const Share share = is_whole ? Share{} : choose_share(reader.outline(), options, rank, room);
+  try {
+    reader.load(share, loaded);
+  } catch (const WeightsDoNotFit& error) {
+    throw Error("{}; {}", error.what(), working_layouts(reader.outline(), options, room));
+  }
+  offload.finish_loading(memory.remaining());
+  quick_check(*loaded.device, loaded.model);
+  return loaded;
 }
 
 // Calls load(device). Why a GPU was passed over is logged last, so that an error stays one line.
 template <class Load>
 auto on_chosen_device(const EngineOptions& options, const Load& load) {
-  auto [device, why_no_gpu] = open_device(options.device, options.threads, !options.enforce_eager);
-  auto loaded = load(std::move(device));
-  if (why_no_gpu) log::info("running on the CPU, because {}", *why_no_gpu);
+  OpenedDevice opened = open_device(options.device, options.threads, !options.enforce_eager);
+  auto loaded = load(std::move(opened.device));
+  if (opened.why_no_gpu) log::info("running on the CPU, because {}", *opened.why_no_gpu);
   return loaded;
 }
 
 }  // namespace
 
 LoadedModel load_model(const EngineOptions& options) {
-  return on_chosen_device(options,
-                          [&](auto device) { return load_onto(std::move(device), options); });
+  SLUICE_CHECK(options.layout.ranks() == 1);
+  return on_chosen_device(options, [&](auto device) {
+    const ExpertOffload offload(options, std::move(device));
+    return load_onto(offload, MemoryShare(*offload.device()), options, 0);
+  });
 }
 
 std::unique_ptr<scheduler::Executor> load(const EngineOptions& options) {
@@ -130,11 +196,36 @@ std::unique_ptr<scheduler::Executor> load(const EngineOptions& options) {
 
 std::unique_ptr<scheduler::Executor> load(const EngineOptions& options,
                                           std::unique_ptr<kernels::Device> device) {
-  const MemoryShare share(options, *device);
-  LoadedModel loaded = load_onto(std::move(device), options);
-  scheduler::Capacity capacity = fit_capacity(options, loaded.model, *loaded.device, share);
-  return std::make_unique<ModelExecutor>(std::move(loaded.device), std::move(loaded.model),
-                                         std::move(capacity), options.expert_trace);
+  LoadedRank rank(options, 0, std::move(device), nullptr);
+  scheduler::Capacity capacity = rank.capacity();
+  return std::move(rank).start(std::move(capacity));
+}
+
+LoadedRank::LoadedRank(const EngineOptions& options, int rank,
+                       std::shared_ptr<kernels::Device> device, kernels::Collectives* collectives)
+    : collectives_(collectives), expert_trace_(options.expert_trace) {
+  const ExpertOffload offload(options, std::move(device));
+  const MemoryShare memory(options, *offload.device());
+  loaded_ = load_onto(offload, memory, options, rank);
+  capacity_ = fit_capacity(options, loaded_.model, *loaded_.device, collectives, memory);
+}
+
+std::unique_ptr<scheduler::Executor> LoadedRank::start(scheduler::Capacity capacity) && {
+  const Share& share = loaded_.model.share;
+  if (share.is_first_stage() && share.shard == 0) {
+    log_capacity(capacity, loaded_.model, *loaded_.device);
+  }
+  return std::make_unique<ModelExecutor>(std::move(loaded_.device), std::move(loaded_.model),
+                                         std::move(capacity), expert_trace_, collectives_);
+}
+
+scheduler::Capacity least(scheduler::Capacity a, const scheduler::Capacity& b) {
+  using scheduler::Capacity;
+  for (const auto limit : {&Capacity::max_model_len, &Capacity::max_sequences,
+                           &Capacity::token_budget, &Capacity::num_blocks}) {
+    a.*limit = std::min(a.*limit, b.*limit);
+  }
+  return a;
 }
 
 }  // namespace sluice::engine

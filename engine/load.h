@@ -39,15 +39,16 @@ struct EngineOptions {
   Layout layout;
   std::filesystem::path expert_placement;  // needs `layout.expert_parallel`
   bool offload_experts = false;
+  std::optional<std::int64_t> expert_cache_bytes;  // on the GPU, if they are offloaded
 };
 
 struct LoadedModel {
-  std::unique_ptr<kernels::Device> device;
+  std::shared_ptr<kernels::Device> device;
   Decoder model;
   std::int64_t weight_bytes = 0;  // resident
 };
 
-// Only the weights, for a caller that runs them itself. Throws as load() does.
+// Only the weights, for a caller that runs them itself on one device. Throws as load() does.
 LoadedModel load_model(const EngineOptions& options);
 
 // Loads the whole model onto one device, and logs the memory plan. Throws Error, naming the file or
@@ -67,20 +68,18 @@ class LoadedRank {
   LoadedRank(const EngineOptions& options, int rank, std::shared_ptr<kernels::Device> device,
              kernels::Collectives* collectives);
 
-  const scheduler::Capacity& capacity() const { return capacity_; }  // the most that it can hold
-  std::int64_t weight_bytes() const { return weight_bytes_; }        // resident
+  const scheduler::Capacity& capacity() const { return capacity_; }   // the most that it can hold
+  std::int64_t weight_bytes() const { return loaded_.weight_bytes; }  // resident
 
   // `capacity` is the least() of all ranks'. Every rank's executor must be given every plan, and
-  // those of the first of several stages may not name a token that is yet to be sampled. Only the
-  // last stage's results and expert loads hold anything.
+  // with several stages no plan may name a token that is yet to be sampled. Only the last stage's
+  // results hold anything, and only the reporting rank has expert loads.
   std::unique_ptr<scheduler::Executor> start(scheduler::Capacity capacity) &&;
 
  private:
-  std::shared_ptr<kernels::Device> device_;
   kernels::Collectives* collectives_;
   std::filesystem::path expert_trace_;
-  Decoder model_;
-  std::int64_t weight_bytes_ = 0;
+  LoadedModel loaded_;
   scheduler::Capacity capacity_;
 };
 

@@ -21,6 +21,7 @@ MemoryShare::MemoryShare(const EngineOptions& options, const kernels::Device& de
     : device_(device) {
   const std::optional<std::int64_t> total = device.profile().own_memory;
   if (!total) {
+    sharers_ = options.layout.ranks_per_node();
     if (options.gpu_memory_utilization) {
       log::warning("--gpu-memory-utilization has no effect on the CPU");
     }

@@ -79,12 +79,15 @@ std::vector<harness::LinearCase> products_of(const Decoder& model, const Device&
   const auto add = [&](const kernels::Weight& weight, const NormWeights* norm) -> auto& {
     return products.emplace_back(product_like(weight, norm, device));
   };
-  for (const auto& [attention, feed_forward] : model.layers) {
+  for (const auto& [attention, feed_forward] : model.own_layers()) {
     for (const kernels::Weight& weight : attention.qkv) {
       add(weight, &attention.norm).margin = attention.qkv.size() > 1 ? model.heads.size : 0;
     }
-    add(attention.output, nullptr);
-    if (const std::optional<Mlp>& mlp = feed_forward.dense) {
+    if (!is_empty(attention.output.shape)) {
+      const bool is_partial = attention.output.shape.rows < model.hidden_size();
+      add(attention.output, nullptr).margin = is_partial ? kernels::kGroupMultiple : 0;
+    }
+    if (const std::optional<Mlp>& mlp = feed_forward.dense; mlp && !is_empty(mlp->down.shape)) {
       add(mlp->up, &feed_forward.norm).activation = feed_forward.activation;
       add(mlp->down, nullptr).scaled = mlp->gate.has_value();
     }
@@ -92,7 +95,7 @@ std::vector<harness::LinearCase> products_of(const Decoder& model, const Device&
       add(feed_forward.mixture->router, &feed_forward.norm).narrow_out = false;
   }
   // A small model's layers reach the large tiles only in large steps. Its head does in these.
-  add(model.head(), &model.final_norm).narrow_out = false;
+  if (model.share.is_last_stage()) add(model.head(), &model.final_norm).narrow_out = false;
   return products;
 }
 
@@ -148,7 +151,7 @@ void check_mixtures(Device& device, const Decoder& model) {
     if (!checked.insert(problem.describe()).second) return;
     require(kernel, device, check(device, problem, {.pieces = {}, .inexact = false}));
   };
-  for (const auto& [attention, feed_forward] : model.layers) {
+  for (const auto& [attention, feed_forward] : model.own_layers()) {
     if (!feed_forward.mixture) continue;
     const Mixture& mixture = *feed_forward.mixture;
     check_once("route", harness::RouteCase{.rows = 3,
@@ -156,6 +159,7 @@ void check_mixtures(Device& device, const Decoder& model) {
                                            .active = mixture.active,
                                            .routing = mixture.routing,
                                            .biased = mixture.routing.bias != nullptr});
+    if (is_empty(mixture.down.shape())) continue;
     for (const kernels::ExpertWeights* weights : {&mixture.up, &mixture.down}) {
       harness::ExpertsCase problem = experts_like(*weights, feed_forward.activation);
       for (const int rows : {kRowCounts[0], kRowCounts[2]}) {
@@ -167,9 +171,9 @@ void check_mixtures(Device& device, const Decoder& model) {
 }
 
 void check_attention(Device& device, const Decoder& model) {
-  const SelfAttention& layer = model.layers.back().attention;
+  const SelfAttention& layer = model.own_layers().back().attention;
   harness::AttentionCase problem{.type = layer.output.shape.type,
-                                 .heads = {model.heads.group(), 1, model.heads.size},
+                                 .heads = {model.own_heads().group(), 1, model.heads.size},
                                  .window = layer.window,
                                  .norm = layer.key_norm.view().has_value(),
                                  .rope = layer.rope.has_value(),

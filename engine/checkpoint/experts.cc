@@ -14,8 +14,8 @@ using Part = MatrixStack::Part;
 template <class T>
 using Each = std::array<T, 3>;
 
-constexpr Each<ExpertProjection StoredExpert::*> kProjections{
-    &StoredExpert::gate, &StoredExpert::up, &StoredExpert::down};
+constexpr Each<Projection StoredExpert::*> kProjections{&StoredExpert::gate, &StoredExpert::up,
+                                                        &StoredExpert::down};
 constexpr int kDown = 2;
 
 struct Layout {
@@ -103,7 +103,7 @@ class ExpertReader {
   void take_modules(const Layout& layout, int projection, std::span<StoredExpert> experts) {
     for (int expert = 0; expert < dimensions_.count; ++expert) {
       const std::string name = module(expert, layout.names[projection]);
-      ExpertProjection& out = experts[expert].*kProjections[projection];
+      Projection& out = experts[expert].*kProjections[projection];
       out.matrix = checkpoint_.take_matrix(name, rows(projection), cols(projection));
       if (!dimensions_.bias) continue;
       const Tensor bias = checkpoint_.take(name + ".bias", {rows(projection)});
@@ -124,7 +124,7 @@ class ExpertReader {
       biases = checkpoint_.take(stack.name + "_bias", {stack.count, stack.stored_rows()});
     }
     for (int expert = 0; expert < stack.count; ++expert) {
-      ExpertProjection& out = experts[expert].*kProjections[projection];
+      Projection& out = experts[expert].*kProjections[projection];
       out.matrix = std::move(matrices[expert]);
       if (!dimensions_.bias) continue;
       const ReadBytes bias = stack.rows_of(expert, biases.read, size_of(biases.type));

@@ -8,15 +8,15 @@
 
 namespace sluice::engine {
 
-struct ExpertProjection {
+struct Projection {
   StoredMatrix matrix;
   std::vector<float> bias;  // one per row, or empty
 };
 
 struct StoredExpert {
-  ExpertProjection gate;
-  ExpertProjection up;
-  ExpertProjection down;
+  Projection gate;
+  Projection up;
+  Projection down;
 };
 
 struct ExpertDimensions {

@@ -3,11 +3,18 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
+#include "engine/models/share.h"
 #include "kernels/ops.h"
 
 namespace sluice::engine {
+
+// Whether a shard was left with no part of a weight.
+inline bool is_empty(const kernels::WeightShape& shape) {
+  return shape.rows == 0 || shape.cols == 0;
+}
 
 struct NormWeights {
   kernels::Buffer scale;
@@ -35,7 +42,10 @@ struct SelfAttention {
   std::optional<int> rope;  // in Decoder::ropes
   int window = 0;           // 0 is full attention
   float scale = 1;
+  // A shard has the columns of its own heads. If the format cannot be cut between heads, it has the
+  // rows from `first_output` on, and needs every head's result.
   kernels::Weight output;
+  int first_output = 0;
   kernels::Buffer kv_scales;  // as KvPages::scales, or empty
   // As in kernels::Attention.
   bool norms_span_heads = false;
@@ -56,8 +66,9 @@ struct Mixture {
   int active = 0;
   kernels::ExpertWeights up;
   kernels::ExpertWeights down;
+  std::vector<kernels::ExpertId> slots;  // as in kernels::Experts
 
-  int experts() const { return up.count(); }
+  int experts() const { return router.shape.rows; }  // held here or not
 };
 
 // The sum of its parts, of which it has at least one. Beside a mixture, `dense` is the shared
@@ -86,8 +97,12 @@ struct DecoderLayer {
   }
 };
 
+// The sizes and the list of layers are the whole model's, but each weight is only the share's slice
+// of it. Those of other stages have a shape and no values.
 struct Decoder {
+  Share share;
   int context_length = 0;
+  int vocabulary = 0;
   kernels::Heads heads;
   kernels::KvType kv_type = kernels::KvType::kNarrow;
   kernels::Weight embedding;
@@ -100,9 +115,15 @@ struct Decoder {
   float residual_scale = 1;  // of all that a layer adds to the hidden state
   float logit_scale = 1;
 
-  int vocab_size() const { return embedding.shape.rows; }
+  int vocab_size() const { return vocabulary; }
   int hidden_size() const { return embedding.shape.cols; }
   const kernels::Weight& head() const { return untied_head ? *untied_head : embedding; }
+
+  kernels::Heads own_heads() const { return share.heads_of(heads); }
+  Range stage() const { return share.layers.below(static_cast<int>(layers.size())); }
+  std::span<const DecoderLayer> own_layers() const {
+    return std::span(layers).subspan(stage().begin, stage().size());
+  }
 };
 
 }  // namespace sluice::engine

@@ -53,9 +53,8 @@ Mlp load_mlp(WeightLoader& loader, const FeedForwardSite& site, const std::strin
   const std::string name = site.layer + module;
   const WeightLoader::Part down{
       .module = name + ".down_proj", .rows = site.hidden, .sensitive = true};
-  return {.up = loader.linear({{name + ".gate_proj", width}, {name + ".up_proj", width}},
-                              site.hidden, {.norm = site.norm, .bias = site.bias, .gated = true}),
-          .down = loader.linear({down}, width, {.bias = site.bias})};
+  return loader.mlp({{name + ".gate_proj", width}, {name + ".up_proj", width}}, down,
+                    {.norm = site.norm, .bias = site.bias});
 }
 
 Mixture load_mixture(const Config& config, WeightLoader& loader, const FeedForwardSite& site,
@@ -68,8 +67,7 @@ Mixture load_mixture(const Config& config, WeightLoader& loader, const FeedForwa
                   .active = read_active_count(config, site.index, dimensions.count)};
 
   const std::string& router = find_router(loader, site.layer, variant.routers);
-  mixture.router = loader.linear({{site.layer + router, dimensions.count}}, site.hidden,
-                                 {.bias = site.bias, .router = true});
+  mixture.router = loader.router({site.layer + router, dimensions.count}, site.hidden, site.bias);
   if (!variant.selection_bias.empty()) {
     mixture.selection_bias =
         loader.parameters(site.layer + variant.selection_bias, dimensions.count);
@@ -77,9 +75,7 @@ Mixture load_mixture(const Config& config, WeightLoader& loader, const FeedForwa
   }
 
   const std::string block = site.layer + router.substr(0, router.find('.'));
-  WeightLoader::Experts experts = loader.experts(block, dimensions, *site.norm);
-  mixture.up = std::move(experts.up);
-  mixture.down = std::move(experts.down);
+  loader.experts(block, dimensions, *site.norm, mixture);
   return mixture;
 }
 
@@ -89,7 +85,7 @@ std::optional<Mlp> load_shared_expert(WeightLoader& loader, const FeedForwardSit
   const SharedExpert& shared = *variant.shared;
   Mlp mlp = load_mlp(loader, site, shared.module, shared.width);
   if (!shared.gate.empty()) {
-    mlp.gate = loader.linear({{site.layer + shared.gate, 1}}, site.hidden, {.router = true});
+    mlp.gate = loader.router({site.layer + shared.gate, 1}, site.hidden, /*bias=*/false);
   }
   return mlp;
 }

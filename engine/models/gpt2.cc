@@ -25,29 +25,34 @@ Decoder load_gpt2(const Config& config, WeightLoader& loader) {
 
   // The original checkpoints were saved without the prefix.
   const std::string root = loader.contains("wte") ? "" : "transformer.";
-  const auto conv1d = [&](const WeightLoader::Part& part, int inputs, const NormWeights* norm) {
-    return loader.linear({part}, inputs, {.norm = norm, .bias = true, .transposed = true});
+  const auto conv1d = [](const NormWeights* norm) {
+    return WeightLoader::Options{.norm = norm, .bias = true, .transposed = true};
   };
   for (int index = 0; index < config.size("n_layer"); ++index) {
+    loader.begin_layer(index);
     const std::string layer = fmt::format("{}h.{}.", root, index);
     SelfAttention attention{
         .norm = loader.layer_norm(layer + "ln_1", hidden, epsilon),
         .scale = scale_by_depth ? scale / static_cast<float>(index + 1) : scale};
-    attention.qkv.push_back(conv1d({layer + "attn.c_attn", 3 * hidden}, hidden, &attention.norm));
-    attention.output = conv1d({layer + "attn.c_proj", hidden}, hidden, nullptr);
+    attention.qkv = loader.qkv({{layer + "attn.c_attn", 3 * hidden}}, hidden, model.heads,
+                               conv1d(&attention.norm));
+    loader.attention_output({layer + "attn.c_proj", hidden}, model.heads, conv1d(nullptr),
+                            attention);
     FeedForward feed_forward{.norm = loader.layer_norm(layer + "ln_2", hidden, epsilon),
                              .activation = activation};
     const WeightLoader::Part down{
         .module = layer + "mlp.c_proj", .rows = hidden, .sensitive = true};
-    feed_forward.dense = Mlp{.up = conv1d({layer + "mlp.c_fc", inner}, hidden, &feed_forward.norm),
-                             .down = conv1d(down, inner, nullptr)};
+    feed_forward.dense =
+        loader.mlp({{layer + "mlp.c_fc", inner}}, down, conv1d(&feed_forward.norm));
     model.layers.push_back({std::move(attention), std::move(feed_forward)});
   }
   model.final_norm = loader.layer_norm(root + "ln_f", hidden, epsilon);
-  model.embedding = loader.embedding(root + "wte", config.size("vocab_size"), hidden);
+  loader.vocabulary({.embedding = root + "wte",
+                     .head = "lm_head",
+                     .size = config.size("vocab_size"),
+                     .tied = config.flag("tie_word_embeddings", true)},
+                    hidden, model);
   model.position_embedding = loader.position_embedding(root + "wpe", model.context_length, hidden);
-  model.untied_head = loader.head("lm_head", root + "wte", model.embedding.shape,
-                                  config.flag("tie_word_embeddings", true));
   return model;
 }
 

@@ -44,12 +44,12 @@ SelfAttention load_attention(WeightLoader& loader, const std::string& layer, con
       .scale = 1 / std::sqrt(static_cast<float>(dims.heads.size)),
       .kv_scales = loader.kv_scales(layer + "self_attn", dims.heads.kv)};
   attention.qkv =
-      loader.projections({{module + "q_proj", query_width},
-                          {module + "k_proj", kv_width},
-                          {.module = module + "v_proj", .rows = kv_width, .sensitive = true}},
-                         dims.hidden, {.norm = &attention.norm, .bias = variant.qkv_bias});
-  attention.output =
-      loader.linear({{module + "o_proj", dims.hidden}}, query_width, {.bias = variant.output_bias});
+      loader.qkv({{module + "q_proj", query_width},
+                  {module + "k_proj", kv_width},
+                  {.module = module + "v_proj", .rows = kv_width, .sensitive = true}},
+                 dims.hidden, dims.heads, {.norm = &attention.norm, .bias = variant.qkv_bias});
+  loader.attention_output({module + "o_proj", dims.hidden}, dims.heads,
+                          {.bias = variant.output_bias}, attention);
   if (variant.query_key_norm != QueryKeyNorm::kNone) {
     attention.norms_span_heads = variant.query_key_norm == QueryKeyNorm::kAllHeads;
     const auto norm = [&](const char* name, int width) {
@@ -99,6 +99,7 @@ Decoder load_llama_variant(const Config& config, WeightLoader& loader,
   };
 
   for (int index = 0; index < config.size("num_hidden_layers"); ++index) {
+    loader.begin_layer(index);
     const int window = variant.windows.empty() ? 0 : variant.windows[index];
     const int rope = rope_for(window == 0 ? "full_attention" : "sliding_attention");
     SelfAttention attention = load_attention(loader, layer_prefix(index), dims, variant);
@@ -108,9 +109,11 @@ Decoder load_llama_variant(const Config& config, WeightLoader& loader,
         {std::move(attention), load_feed_forward(config, loader, index, dims, variant)});
   }
   model.final_norm = loader.rms_norm("model.norm", dims.hidden, dims.epsilon);
-  model.embedding = loader.embedding("model.embed_tokens", config.size("vocab_size"), dims.hidden);
-  model.untied_head = loader.head("lm_head", "model.embed_tokens", model.embedding.shape,
-                                  config.flag("tie_word_embeddings", false));
+  loader.vocabulary({.embedding = "model.embed_tokens",
+                     .head = "lm_head",
+                     .size = config.size("vocab_size"),
+                     .tied = config.flag("tie_word_embeddings", false)},
+                    dims.hidden, model);
   return model;
 }
 

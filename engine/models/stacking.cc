@@ -84,18 +84,18 @@ std::optional<StoredMatrix> stacked(const StoredMatrix& top, const StoredMatrix&
   return both;
 }
 
-void make_alike(std::span<StoredMatrix> experts) {
+void make_alike(std::span<Projection> experts) {
   const auto widened = [](WeightShape shape, const WeightShape& other) {
     if (shape.quantization && other.quantization) {
       shape.quantization = widened_for(*shape.quantization, *other.quantization);
     }
     return shape;
   };
-  const WeightShape first = experts.front().shape;
+  const WeightShape first = experts.front().matrix.shape;
   WeightShape widest = first;
-  for (const StoredMatrix& expert : experts) widest = widened(widest, expert.shape);
+  for (const auto& [expert, bias] : experts) widest = widened(widest, expert.shape);
 
-  for (StoredMatrix& expert : experts) {
+  for (auto& [expert, bias] : experts) {
     const WeightShape wide = widened(expert.shape, widest);
     if (!are_alike(wide, widest)) {
       throw Error("{} is [{}], but the first expert of its layer is [{}]; they must share a format",

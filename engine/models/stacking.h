@@ -4,7 +4,7 @@
 #include <optional>
 #include <span>
 
-#include "engine/checkpoint/checkpoint.h"
+#include "engine/checkpoint/experts.h"
 
 namespace sluice::engine {
 
@@ -15,6 +15,6 @@ std::optional<StoredMatrix> stacked(const StoredMatrix& top, const StoredMatrix&
 
 // Widens the formats of a layer's experts in the same way, until all are kernels::are_alike().
 // Throws Error, naming the tensor, if they differ by more.
-void make_alike(std::span<StoredMatrix> experts);
+void make_alike(std::span<Projection> experts);
 
 }  // namespace sluice::engine

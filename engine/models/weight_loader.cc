@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/error.h"
 #include "base/machine.h"
+#include "engine/models/cutting.h"
 #include "engine/models/stacking.h"
 #include "engine/quantize/rounding.h"
 
@@ -57,80 +57,176 @@ void check_format(const StoredMatrix& matrix, bool to_be_rounded, std::string_vi
                               : fmt::format("it is [{}] and that is [{}]", second, first));
 }
 
+// Of queries, keys and values stacked whole.
+std::vector<int> own_qkv_rows(const kernels::Heads& heads, const Share& share) {
+  const Range kv = share.kv_heads.below(heads.kv).times(heads.size);
+  std::vector<int> rows;
+  append(rows, share.query_heads.below(heads.query).times(heads.size));
+  append(rows, kv, heads.query_width());
+  append(rows, kv, heads.query_width() + heads.kv * heads.size);
+  return rows;
+}
+
+// Whether the inputs can be cut into runs of `width`, each of which a shard computes for itself.
+bool cuts_between_heads(const StoredMatrix& matrix, const WeightShape& shape, int width) {
+  if (!shape.quantization) return true;
+  return matrix.input_order.empty() && shape.quantization->outliers == 0 &&
+         width % column_grain(shape) == 0;
+}
+
 }  // namespace
 
-WeightLoader::WeightLoader(Checkpoint& checkpoint, kernels::Device& device, const Formats& formats)
+WeightLoader::WeightLoader(Checkpoint& checkpoint, kernels::Device& device, const Formats& formats,
+                           Share share)
     : checkpoint_(checkpoint),
       device_(device),
       formats_(formats),
+      share_(std::move(share)),
       free_at_start_(device.free_memory()) {}
 
-std::vector<Weight> WeightLoader::projections(std::initializer_list<Part> parts, int cols,
-                                              Options options) {
+void WeightLoader::begin_layer(int index) {
+  layer_ = index;
+  is_held_ = share_.layers.contains(index);
+}
+
+std::vector<Weight> WeightLoader::qkv(std::initializer_list<Part> parts, int cols,
+                                      const kernels::Heads& heads, Options options) {
+  const std::vector<int> own = own_qkv_rows(heads, share_);
   std::vector<Weight> weights;
-  for (const Stack& stack : take_stacks(parts, cols, options)) {
+  Range stacked_rows{0, 0};
+  for (Stack& stack : take_stacks(parts, cols, options)) {
+    stacked_rows = {stacked_rows.end, stacked_rows.end + stack.projection.matrix.shape.rows};
+    std::vector<int> rows;
+    for (const int row : own) {
+      if (stacked_rows.contains(row)) rows.push_back(row - stacked_rows.begin);
+    }
+    stack.projection = with_rows(stack.projection, std::move(rows));
     weights.push_back(load_product(stack, options));
   }
   return weights;
 }
 
-Weight WeightLoader::linear(std::initializer_list<Part> parts, int cols, Options options) {
-  const std::vector<Stack> stacks = take_stacks(parts, cols, options);
-  if (stacks.size() > 1) refuse_stack(stacks[0].matrix, parts.begin()->module, stacks[1].matrix);
-  return load_product(stacks[0], options);
+void WeightLoader::attention_output(const Part& part, const kernels::Heads& heads, Options options,
+                                    SelfAttention& into) {
+  Stack stack = take_stack({&part, 1}, heads.query_width(), options);
+  Projection& output = stack.projection;
+  const Range inputs = share_.query_heads.below(heads.query).times(heads.size);
+  if (inputs.size() < heads.query_width() &&
+      cuts_between_heads(output.matrix, shape_of(output), inputs.size())) {
+    output = with_columns(output, inputs);
+  } else {
+    const Range rows = share_.slice(part.rows, kernels::kGroupMultiple, layer_);
+    output = with_rows(output, rows);
+    into.first_output = rows.begin;
+  }
+  into.output = load_product(stack, options);
 }
 
-WeightLoader::Experts WeightLoader::experts(const std::string& block,
-                                            const ExpertDimensions& dimensions,
-                                            const NormWeights& norm) {
+Mlp WeightLoader::mlp(std::initializer_list<Part> up, const Part& down, Options options) {
+  options.gated = up.size() > 1;
+  const Options down_options{.bias = options.bias, .transposed = options.transposed};
+  Stack first = take_stack(up, down.rows, options);
+  Stack second = take_stack({&down, 1}, up.begin()->rows, down_options);
+  if (share_.is_sharded()) {
+    cut_mlp(first.projection, second.projection,
+            own_columns(shape_of(second.projection), share_, layer_));
+  }
+  return {.up = load_product(first, options), .down = load_product(second, down_options)};
+}
+
+Weight WeightLoader::router(const Part& part, int cols, bool bias) {
+  const Options options{.bias = bias, .router = true};
+  return load_product(take_stack({&part, 1}, cols, options), options);
+}
+
+void WeightLoader::experts(const std::string& block, const ExpertDimensions& dimensions,
+                           const NormWeights& norm, Mixture& into) {
   std::vector<StoredExpert> stored = take_experts(checkpoint_, block, dimensions);
   for (const StoredExpert& expert : stored) {
-    for (const ExpertProjection* projection : {&expert.gate, &expert.up, &expert.down}) {
+    for (const Projection* projection : {&expert.gate, &expert.up, &expert.down}) {
       check_format(projection->matrix, formats_.experts.has_value(), kExpertAdvice);
     }
   }
   if (formats_.experts) round_experts(*formats_.experts, stored, norm);
 
-  std::vector<StoredMatrix> ups;
-  std::vector<StoredMatrix> downs;
-  std::vector<std::vector<float>> up_biases;
-  std::vector<std::vector<float>> down_biases;
+  std::vector<Projection> ups;
+  std::vector<Projection> downs;
   for (auto& [gate, up, down] : stored) {
     std::optional<StoredMatrix> both = stacked(gate.matrix, up.matrix);
     if (!both) refuse_stack(gate.matrix, "its gate", up.matrix);
-    ups.push_back(*std::move(both));
-    std::ranges::copy(up.bias, std::back_inserter(up_biases.emplace_back(std::move(gate.bias))));
-    downs.push_back(std::move(down.matrix));
-    down_biases.push_back(std::move(down.bias));
+    ups.push_back({*std::move(both), std::move(gate.bias)});
+    std::ranges::copy(up.bias, std::back_inserter(ups.back().bias));
+    downs.push_back(std::move(down));
   }
-  Experts loaded{load_experts(ups, up_biases, {.gated = true}),
-                 load_experts(downs, down_biases, {})};
-  report_.add_product("expert_gate", loaded.up.shape(), device_, dimensions.count);
-  report_.add_product("expert_up", loaded.up.shape(), device_, dimensions.count);
-  report_.add_product("expert_down", loaded.down.shape(), device_, dimensions.count);
-  return loaded;
+  make_alike(ups);
+  make_alike(downs);
+  if (share_.is_sharded()) into.slots = keep_own_experts(ups, downs);
+  into.up = load_experts(ups, {.gated = true});
+  into.down = load_experts(downs, {});
+  if (!is_held_ || is_empty(into.down.shape())) return;
+  report_.add_product("expert_gate", into.up.shape(), device_, into.up.count());
+  report_.add_product("expert_up", into.up.shape(), device_, into.up.count());
+  report_.add_product("expert_down", into.down.shape(), device_, into.down.count());
 }
 
-Weight WeightLoader::embedding(const std::string& module, int rows, int cols) {
-  return load_table(take_vocabulary(module, rows, cols));
+// Leaves a slice of each expert, or else some experts whole, and then returns their slots.
+std::vector<kernels::ExpertId> WeightLoader::keep_own_experts(std::vector<Projection>& ups,
+                                                              std::vector<Projection>& downs) {
+  if (!share_.layout.expert_parallel) {
+    const Range columns = own_columns(shape_of(downs.front()), share_, layer_);
+    for (std::size_t i = 0; i < ups.size(); ++i) cut_mlp(ups[i], downs[i], columns);
+    return {};
+  }
+  std::vector<kernels::ExpertId> slots(ups.size(), kernels::kAbsentExpert);
+  std::vector<Projection> own_ups;
+  std::vector<Projection> own_downs;
+  for (const int expert : share_.experts.at(layer_)) {
+    slots.at(expert) = static_cast<kernels::ExpertId>(own_ups.size());
+    own_ups.push_back(std::move(ups[expert]));
+    own_downs.push_back(std::move(downs[expert]));
+  }
+  ups = std::move(own_ups);
+  downs = std::move(own_downs);
+  return slots;
+}
+
+void WeightLoader::vocabulary(const Vocabulary& modules, int cols, Decoder& into) {
+  // Some tied checkpoints store the head anyway. Like transformers, use it if it differs.
+  const auto stored = [&](const std::string& name) { return take(name, modules.size, cols, {}); };
+  const auto own_rows = [&](const std::string& name) {
+    return with_rows({take_vocabulary(name, modules.size, cols)}, share_.vocabulary(modules.size));
+  };
+  const Projection embedding = own_rows(modules.embedding);
+  const bool tied = modules.tied && (!contains(modules.head) ||
+                                     starts_alike(stored(modules.head), stored(modules.embedding)));
+  into.vocabulary = modules.size;
+  is_held_ = share_.is_first_stage() || (tied && share_.is_last_stage());
+  into.embedding = load_table(embedding);
+  is_held_ = share_.is_last_stage();
+  if (!tied) into.untied_head = load(own_rows(modules.head), {});
+  if (is_held_) report_.add_product(modules.head, into.head().shape, device_);
 }
 
 Weight WeightLoader::position_embedding(const std::string& module, int rows, int cols) {
-  return load_table(take(module, rows, cols, {}));
+  is_held_ = share_.is_first_stage();
+  return load_table({take(module, rows, cols, {})});
 }
 
-std::optional<Weight> WeightLoader::head(const std::string& module, const std::string& embedding,
-                                         const WeightShape& shape, bool tied) {
-  // Some tied checkpoints store the head anyway. Like transformers, use it if it differs.
-  const auto stored = [&](const std::string& name) {
-    return take(name, shape.rows, shape.cols, {});
-  };
-  std::optional<Weight> own;
-  if (!tied || (contains(module) && !starts_alike(stored(module), stored(embedding)))) {
-    own = load(take_vocabulary(module, shape.rows, shape.cols), {}, {});
+kernels::Buffer WeightLoader::kv_scales(const std::string& attention, int heads) {
+  const std::vector<float> all = checkpoint_.take_kv_scales(attention, heads);
+  const Range own = share_.kv_heads.below(heads);
+  std::vector<float> scales;
+  for (int index = 0; index < std::ssize(all); ++index) {
+    if (own.contains(index % heads)) scales.push_back(all[index]);
   }
-  report_.add_product(module, own ? own->shape : shape, device_);
-  return own;
+  return constants(scales);
+}
+
+kernels::Buffer WeightLoader::per_query_head(const std::string& tensor, int heads) {
+  const Tensor stored = checkpoint_.take(tensor, {heads});
+  const std::vector<float> all = read_floats(stored.read, stored.type, heads);
+  const Range own = share_.query_heads.below(heads);
+  return constants(std::span(all).subspan(own.begin, own.size()));
 }
 
 NormWeights WeightLoader::rms_norm(const std::string& module, int size, double epsilon) {
@@ -165,8 +261,9 @@ std::vector<std::int32_t> WeightLoader::input_order(const Scheme& scheme,
   const int cols = matrices.front().shape.cols;
   const int outliers = scheme.layer_format(cols, false, device_.profile()).outliers;
   if (outliers == 0) return {};
-  std::vector<float> scores = norm ? std::vector<float>(cols) : column_energies(matrices);
-  if (norm) device_.download(norm->scale.data(), scores);
+  std::vector<float> scores =
+      norm || !is_held_ ? std::vector<float>(cols) : column_energies(matrices);
+  if (norm && is_held_) device_.download(norm->scale.data(), scores);
   return outliers_last(scores, outliers);
 }
 
@@ -205,72 +302,88 @@ std::vector<WeightLoader::Stack> WeightLoader::take_stacks(std::span<const Part>
   if (formats_.trunk && !options.router)
     round_trunk(*formats_.trunk, parts, matrices, options.norm);
 
-  std::vector<Stack> stacks{{matrices[0], parts.first(1)}};
+  std::vector<Stack> stacks{{{matrices[0]}, parts.first(1)}};
   for (std::size_t i = 1; i < parts.size(); ++i) {
     Stack& last = stacks.back();
-    if (std::optional<StoredMatrix> both = stacked(last.matrix, matrices[i])) {
-      last = {*std::move(both), {last.parts.data(), last.parts.size() + 1}};
+    if (std::optional<StoredMatrix> both = stacked(last.projection.matrix, matrices[i])) {
+      last = {{*std::move(both)}, {last.parts.data(), last.parts.size() + 1}};
     } else {
-      stacks.push_back({matrices[i], parts.subspan(i, 1)});
+      stacks.push_back({{matrices[i]}, parts.subspan(i, 1)});
+    }
+  }
+  if (!options.bias) return stacks;
+  for (auto& [projection, members] : stacks) {
+    for (const Part& part : members) {
+      std::ranges::copy(vector(part.module + ".bias", part.rows),
+                        std::back_inserter(projection.bias));
     }
   }
   return stacks;
 }
 
-Weight WeightLoader::load_product(const Stack& stack, Options options) {
-  std::vector<float> bias;
-  for (const Part& part : stack.parts) {
-    if (!options.bias) continue;
-    std::ranges::copy(vector(part.module + ".bias", part.rows), std::back_inserter(bias));
+// The same, where the parts must become one weight.
+WeightLoader::Stack WeightLoader::take_stack(std::span<const Part> parts, int cols,
+                                             Options options) {
+  std::vector<Stack> stacks = take_stacks(parts, cols, options);
+  if (stacks.size() > 1) {
+    refuse_stack(stacks[0].projection.matrix, parts.front().module, stacks[1].projection.matrix);
   }
-  Weight weight = load(stack.matrix, bias, options);
+  return std::move(stacks[0]);
+}
+
+Weight WeightLoader::load_product(const Stack& stack, Options options) {
+  Weight weight = load(stack.projection, options);
+  if (!is_held_ || is_empty(weight.shape)) return weight;
   for (const Part& part : stack.parts) {
     report_.add_product(options.router ? "router" : part.module, weight.shape, device_);
   }
   return weight;
 }
 
-Weight WeightLoader::load_table(const StoredMatrix& matrix) {
-  if (transforms_inputs(matrix)) {
+Weight WeightLoader::load_table(const Projection& table) {
+  if (transforms_inputs(table.matrix)) {
     throw Error("{} is an embedding, which cannot have reordered, scaled or rotated columns",
-                matrix.origin);
+                table.matrix.origin);
   }
-  return load(matrix, {}, {});
+  return load(table, {});
 }
 
-Weight WeightLoader::load(const StoredMatrix& matrix, std::span<const float> bias,
-                          Options options) {
-  const WeightSource stored = source_of(matrix, bias, options);
+Weight WeightLoader::load(const Projection& projection, Options options) {
+  const WeightSource stored = source_of(projection, options);
   const WeightSource source = converted(stored, type_on_device(stored.shape.type));
-  claim_memory(matrix, source.shape.packed_bytes());
+  if (!is_held_ || is_empty(source.shape)) return {source.shape};
+  claim_memory(projection.matrix, source.shape.packed_bytes());
   Weight weight = device_.load(source);
   report_.add_memory(weight);
   return weight;
 }
 
-kernels::ExpertWeights WeightLoader::load_experts(std::span<StoredMatrix> matrices,
-                                                  std::span<const std::vector<float>> biases,
+kernels::ExpertWeights WeightLoader::load_experts(std::span<const Projection> experts,
                                                   Options options) {
-  make_alike(matrices);
-  std::vector<WeightSource> stored(matrices.size());
-  std::vector<WeightSource> sources(matrices.size());  // which refer to `stored`
+  kernels::ExpertWeights weights;
+  if (!is_held_ || is_empty(experts.front().matrix.shape)) {
+    for (const Projection& expert : experts) weights.each.push_back(load(expert, options));
+    return weights;
+  }
+  std::vector<WeightSource> stored(experts.size());
+  std::vector<WeightSource> sources(experts.size());  // which refer to `stored`
   std::size_t bytes = 0;
-  for (std::size_t i = 0; i < matrices.size(); ++i) {
-    stored[i] = source_of(matrices[i], biases[i], options);
+  for (std::size_t i = 0; i < experts.size(); ++i) {
+    stored[i] = source_of(experts[i], options);
     sources[i] = converted(stored[i], type_on_device(stored[i].shape.type));
     bytes += sources[i].shape.packed_bytes();
-    claim_memory(matrices[i], bytes);
+    claim_memory(experts[i].matrix, bytes);
   }
-  kernels::ExpertWeights experts = device_.load_experts(sources);
-  report_.add_memory(experts);
-  return experts;
+  weights = device_.load_experts(sources);
+  report_.add_memory(weights);
+  return weights;
 }
 
-WeightSource WeightLoader::source_of(const StoredMatrix& matrix, std::span<const float> bias,
-                                     Options options) {
+WeightSource WeightLoader::source_of(const Projection& projection, Options options) {
+  const StoredMatrix& matrix = projection.matrix;
   WeightSource source{matrix.shape,
                       matrix.read,
-                      bias,
+                      projection.bias,
                       {matrix.input_order, matrix.input_scales, matrix.input_signs}};
   source.shape.gated = options.gated;
   if (auto& format = source.shape.quantization;
@@ -283,7 +396,7 @@ WeightSource WeightLoader::source_of(const StoredMatrix& matrix, std::span<const
 
 std::vector<float> WeightLoader::vector(const std::string& name, int size) {
   const Tensor tensor = checkpoint_.take(name, {size});
-  return read_floats(tensor.read, tensor.type, size);
+  return is_held_ ? read_floats(tensor.read, tensor.type, size) : std::vector<float>();
 }
 
 // A device that multiplies in 16 bits needs one type throughout, even if a checkpoint mixes them.
@@ -295,8 +408,8 @@ kernels::DType WeightLoader::type_on_device(kernels::DType stored) {
 // Host memory is overcommitted, so without this check the kernel would kill the process instead.
 void WeightLoader::claim_memory(const StoredMatrix& matrix, std::size_t bytes) {
   if (report_.resident_bytes() + static_cast<std::int64_t>(bytes) <= free_at_start_) return;
-  throw Error("{} does not fit: the weights need more than the {} of free memory on {}",
-              matrix.origin, format_bytes(free_at_start_), device_.description());
+  throw WeightsDoNotFit("{} does not fit: the weights need more than the {} of free memory on {}",
+                        matrix.origin, format_bytes(free_at_start_), device_.description());
 }
 
 }  // namespace sluice::engine

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/checkpoint/experts.h"
 #include "engine/models/decoder.h"
@@ -25,8 +26,14 @@ struct Formats {
       activations;  // for weight-only formats that can use them
 };
 
-// Moves a checkpoint's modules onto a device. A module named m has the tensors m.weight and m.bias,
-// or those that its quantized format has in place of m.weight.
+class WeightsDoNotFit : public Error {
+ public:
+  using Error::Error;
+};
+
+// Moves a share of a checkpoint's modules onto a device. A module named m has the tensors m.weight
+// and m.bias, or those that its quantized format has in place of m.weight. Every size that it is
+// given is the whole model's. Weights are rounded before they are cut, so no layout changes them.
 class WeightLoader {
  public:
   struct Part {
@@ -44,37 +51,43 @@ class WeightLoader {
     bool router = false;
   };
 
-  struct Experts {
-    kernels::ExpertWeights up;  // each stacked under its gate
-    kernels::ExpertWeights down;
-  };
-
-  WeightLoader(Checkpoint& checkpoint, kernels::Device& device, const Formats& formats = {});
+  WeightLoader(Checkpoint& checkpoint, kernels::Device& device, const Formats& formats = {},
+               Share share = {});
 
   bool contains(const std::string& module) const { return checkpoint_.contains_matrix(module); }
 
-  // Stacks modules that read the same `cols` inputs into as few weights as their formats allow.
-  std::vector<kernels::Weight> projections(std::initializer_list<Part> parts, int cols,
-                                           Options options);
-  // The same, where they must become one weight.
-  kernels::Weight linear(std::initializer_list<Part> parts, int cols, Options options);
+  // What follows belongs to this layer. The final norm goes with the last one.
+  void begin_layer(int index);
 
+  // `parts` give queries, keys and values, in that order. They are stacked into as few weights as
+  // their formats allow.
+  std::vector<kernels::Weight> qkv(std::initializer_list<Part> parts, int cols,
+                                   const kernels::Heads& heads, Options options);
+  void attention_output(const Part& part, const kernels::Heads& heads, Options options,
+                        SelfAttention& into);
+  // `up` is one module, or a gate and then what it gates.
+  Mlp mlp(std::initializer_list<Part> up, const Part& down, Options options);
+  // Every shard has all of it.
+  kernels::Weight router(const Part& part, int cols, bool bias);
   // Those of `block`, whose inputs come from `norm`.
-  Experts experts(const std::string& block, const ExpertDimensions& dimensions,
-                  const NormWeights& norm);
+  void experts(const std::string& block, const ExpertDimensions& dimensions,
+               const NormWeights& norm, Mixture& into);
 
-  kernels::Weight embedding(const std::string& module, int rows, int cols);
-  // It is small, and no scheme rounds it.
+  // The embedding and the output head, which may share their weights.
+  struct Vocabulary {
+    std::string embedding;
+    std::string head;
+    int size;
+    bool tied;
+  };
+  void vocabulary(const Vocabulary& modules, int cols, Decoder& into);
+  // It is small, so no scheme rounds it and no shard cuts it.
   kernels::Weight position_embedding(const std::string& module, int rows, int cols);
-  // The output head, unless it shares the embedding's weights.
-  std::optional<kernels::Weight> head(const std::string& module, const std::string& embedding,
-                                      const kernels::WeightShape& shape, bool tied);
 
   NormWeights rms_norm(const std::string& module, int size, double epsilon);
   NormWeights layer_norm(const std::string& module, int size, double epsilon);
-  kernels::Buffer kv_scales(const std::string& attention, int heads) {
-    return constants(checkpoint_.take_kv_scales(attention, heads));
-  }
+  kernels::Buffer kv_scales(const std::string& attention, int heads);
+  kernels::Buffer per_query_head(const std::string& tensor, int heads);
   kernels::Buffer parameters(const std::string& tensor, int size) {
     return constants(vector(tensor, size));
   }
@@ -86,7 +99,7 @@ class WeightLoader {
  private:
   // Consecutive parts as one matrix.
   struct Stack {
-    StoredMatrix matrix;
+    Projection projection;
     std::span<const Part> parts;
   };
 
@@ -100,13 +113,17 @@ class WeightLoader {
   void round_experts(const Scheme& scheme, std::span<StoredExpert> experts,
                      const NormWeights& norm);
   std::vector<Stack> take_stacks(std::span<const Part> parts, int cols, Options options);
+  Stack take_stack(std::span<const Part> parts, int cols, Options options);
+  std::vector<kernels::ExpertId> keep_own_experts(std::vector<Projection>& ups,
+                                                  std::vector<Projection>& downs);
   kernels::Weight load_product(const Stack& stack, Options options);
-  kernels::Weight load_table(const StoredMatrix& matrix);
-  kernels::Weight load(const StoredMatrix& matrix, std::span<const float> bias, Options options);
-  kernels::ExpertWeights load_experts(std::span<StoredMatrix> matrices,
-                                      std::span<const std::vector<float>> biases, Options options);
-  kernels::WeightSource source_of(const StoredMatrix& matrix, std::span<const float> bias,
-                                  Options options);
+  kernels::Weight load_table(const Projection& table);
+  kernels::Weight load(const Projection& projection, Options options);
+  kernels::ExpertWeights load_experts(std::span<const Projection> experts, Options options);
+  kernels::WeightSource source_of(const Projection& projection, Options options);
+  kernels::WeightShape shape_of(const Projection& projection) {
+    return source_of(projection, {}).shape;
+  }
 
   std::vector<float> vector(const std::string& name, int size);
   kernels::DType type_on_device(kernels::DType stored);
@@ -115,6 +132,9 @@ class WeightLoader {
   Checkpoint& checkpoint_;
   kernels::Device& device_;
   Formats formats_;
+  Share share_;
+  int layer_ = 0;
+  bool is_held_ = true;  // if not, weights get their shapes and nothing else
   bool gave_activations_ = false;
   std::optional<kernels::DType> narrow_;  // the device's, for the first weight
   std::int64_t free_at_start_;

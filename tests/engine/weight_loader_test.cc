@@ -137,12 +137,13 @@ TEST_CASE("experts are widened to one format without changing a weight") {
     stored.push_back(engine::rounded(plain, own, {}));
   }
 
-  std::vector<StoredMatrix> experts = stored;
+  std::vector<engine::Projection> experts{{stored[0]}, {stored[1]}, {stored[2]}};
   engine::make_alike(experts);
   for (std::size_t i = 0; i < experts.size(); ++i) {
-    CHECK(are_alike(experts[i].shape, experts[0].shape));
-    CHECK(experts[i].shape.quantization->activations == stored[i].shape.quantization->activations);
-    CHECK(weights_of(experts[i]) == weights_of(stored[i]));
+    CHECK(are_alike(experts[i].matrix.shape, experts[0].matrix.shape));
+    CHECK(experts[i].matrix.shape.quantization->activations ==
+          stored[i].shape.quantization->activations);
+    CHECK(weights_of(experts[i].matrix) == weights_of(stored[i]));
   }
 }
 
