@@ -70,12 +70,11 @@ class Reply:
         return error
 
 
-class Server:
-    """A context manager. On leaving, the server must exit 0, which a sanitizer's report prevents.
+class Process:
+    """A `sluice serve` that has been started. As a context manager, it is killed on leaving.
 
-    `model` is a fixture's name, a folder or a hub id. Both ports are free ones that the server
-    picks, and `grpc_address` is None if the binary was built without gRPC. `runner` is the words
-    that go before the command.
+    `model` is a fixture's name, a folder or a hub id. `runner` is the words that go before the
+    command.
     """
 
     def __init__(self, model, *flags, runner=(), **popen):
@@ -87,11 +86,46 @@ class Server:
             stderr=self._log,
             **popen,
         )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        print(self.log())  # pytest shows this only for a failure
+        self._log.close()
+
+    def log(self):
+        descriptor = self._log.fileno()
+        return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
+
+    def wait_for_log(self, pattern):
+        """Returns the match."""
+
+        def logged():
+            ended = self.process.poll() is not None
+            match = re.search(pattern, self.log())
+            assert match or not ended, f"the server ended too soon:\n{self.log()}"
+            return match
+
+        return wait_for(logged, f"a log line like {pattern}")
+
+
+class Server(Process):
+    """One that is ready. On leaving, it must exit 0, which a sanitizer's report prevents.
+
+    Both ports are free ones that the server picks, and `grpc_address` is None if the binary was
+    built without gRPC. `meanwhile` is called with the process before it is waited for.
+    """
+
+    def __init__(self, model, *flags, meanwhile=lambda process: None, **options):
+        super().__init__(model, *flags, **options)
         try:
-            self.model, host, port, self.grpc_address = wait_for(self._ready, "start-up").groups()
+            meanwhile(self)
+            self.model, host, port, self.grpc_address = self.wait_for_log(READY).groups()
         except BaseException:
-            self.process.kill()
-            self.process.wait()
+            super().__exit__()
             raise
         self.host, self.port = host.strip("[]"), int(port)
         self.url = f"http://{host}:{port}"
@@ -103,13 +137,6 @@ class Server:
             http_client=openai.DefaultHttpxClient(trust_env=False),
         )
 
-    def _ready(self):
-        assert self.process.poll() is None, f"the server did not start:\n{self.log()}"
-        return READY.search(self.log())
-
-    def __enter__(self):
-        return self
-
     def __exit__(self, failure, *_):
         self.client.close()
         try:
@@ -117,14 +144,7 @@ class Server:
                 self.process.send_signal(signal.SIGTERM)
                 assert self.process.wait(PATIENCE) == 0
         finally:
-            self.process.kill()
-            self.process.wait()
-            print(self.log())  # pytest shows this only for a failure
-            self._log.close()
-
-    def log(self):
-        descriptor = self._log.fileno()
-        return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
+            super().__exit__()
 
     def socket(self):
         return socket.create_connection((self.host, self.port), PATIENCE)
