@@ -1,5 +1,5 @@
 #!/bin/bash
-# install_packages.sh build|python|lint|conformance
+# install_packages.sh build|deb|python|lint|fuzz|conformance
 #
 # Installs those of the group's Debian or Ubuntu packages that are missing, after naming them.
 # It never removes a package, and needs neither root nor the network if nothing is missing.
@@ -14,9 +14,12 @@ declare -A groups=(
     libgrpc++-dev libpcre2-dev
     libprotobuf-dev libspdlog-dev libssl-dev libutf8proc-dev libyaml-cpp-dev nlohmann-json3-dev
     prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc zlib1g-dev"
+  [deb]="dpkg-dev file make"
   [python]="python3 python3-venv"
   [lint]="clang-format-19 clang-tidy-22|clang-tidy-19"
-  [conformance]="g++-aarch64-linux-gnu iproute2 libsimde-dev qemu-user"
+  [fuzz]="clang-19 libclang-rt-19-dev"
+  [conformance]="curl debootstrap dpkg-dev file g++-aarch64-linux-gnu iproute2 libsimde-dev lintian
+    qemu-user"
 )
 group=${1:?name a group: ${!groups[*]}}
 wanted=${groups[$group]:?no such group}
