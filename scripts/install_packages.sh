@@ -17,7 +17,7 @@ declare -A groups=(
   [deb]="dpkg-dev file make"
   [python]="python3 python3-venv"
   [lint]="clang-format-19 clang-tidy-22|clang-tidy-19"
-  [fuzz]="clang-19 libclang-rt-19-dev"
+  [fuzz]="clang-19 libclang-rt-19-dev llvm-19"
   [conformance]="curl debootstrap dpkg-dev file g++-aarch64-linux-gnu iproute2 libsimde-dev lintian
     qemu-user"
 )
