@@ -1,5 +1,6 @@
 #include "scheduler/mailbox.h"
 
+#include <algorithm>
 #include <iterator>
 #include <utility>
 
@@ -11,22 +12,28 @@ Mailbox::Mailbox(const StepLoopOptions& options, const Stats& stats)
     : max_queued_requests_(options.max_queued_requests),
       max_queued_tokens_(options.max_queued_tokens),
       stall_timeout_(options.stall_timeout),
-      stats_(stats) {}
+      stats_(stats),
+      backlogs_(options.tenants) {}
 
 RequestId Mailbox::post(std::vector<Request> requests) {
-  std::int64_t tokens = 0;
-  for (const Request& request : requests) tokens += std::ssize(request.prompt);
+  const TenantId tenant = requests.empty() ? 0 : requests.front().tenant;
+  Backlog batch;
+  for (const Request& request : requests) {
+    SLUICE_CHECK(request.tenant == tenant);
+    batch += {1, std::ssize(request.prompt)};
+  }
 
   const std::scoped_lock lock(mutex_);
   if (mail_.closed) throw RequestError(Fault::kUnavailable, "", "The engine has stopped.");
-  check_room(std::ssize(requests), tokens);
+  check_room(backlogs_.at(tenant), batch);
+  backlogs_[tenant] += batch;
 
   const RequestId first = next_id_;
   const Clock::time_point now = Clock::now();
   for (Request& request : requests) {
     mail_.arrivals.push_back({.id = next_id_++, .request = std::move(request), .time = now});
   }
-  posted_tokens_ += tokens;
+  posted_tokens_ += batch.tokens;
   if (!std::exchange(busy_, true)) {
     last_progress_ = now;
     wake_.notify_one();
@@ -34,14 +41,22 @@ RequestId Mailbox::post(std::vector<Request> requests) {
   return first;
 }
 
-void Mailbox::check_room(std::int64_t requests, std::int64_t tokens) const {
-  const std::int64_t queued = stats_.waiting + std::ssize(mail_.arrivals);
-  if (queued == 0) return;
-  if (queued + requests > max_queued_requests_) {
+void Mailbox::check_room(const Backlog& own, const Backlog& batch) const {
+  const Backlog queued{stats_.waiting + std::ssize(mail_.arrivals),
+                       stats_.waiting_tokens + posted_tokens_};
+  if (queued.requests == 0) return;
+  const Backlog all = queued + batch;
+  const Backlog room{max_queued_requests_ - all.requests, max_queued_tokens_ - all.tokens};
+  if (room.requests < 0) {
     throw RequestError(Fault::kOverloaded, "", "Too many requests are queued. Retry shortly.");
   }
-  if (stats_.waiting_tokens + posted_tokens_ + tokens > max_queued_tokens_) {
+  if (room.tokens < 0) {
     throw RequestError(Fault::kOverloaded, "", "Too many prompt tokens are queued. Retry shortly.");
+  }
+  if (backlogs_.size() == 1 || own.requests == 0) return;
+  if (const Backlog held = own + batch;
+      held.requests > room.requests || held.tokens > room.tokens) {
+    throw RequestError(Fault::kOverloaded, "", "Your share of the queue is full. Retry shortly.");
   }
 }
 
@@ -88,9 +103,14 @@ Mailbox::Mail Mailbox::take(bool idle) {
   return std::exchange(mail_, {.closed = mail_.closed});
 }
 
-void Mailbox::publish(const Stats& stats, std::uint64_t heartbeat) {
+void Mailbox::publish(const Stats& stats, std::span<const Backlog> backlogs,
+                      std::uint64_t heartbeat) {
   const std::scoped_lock lock(mutex_);
   stats_ = stats;
+  std::fill(std::ranges::copy(backlogs, backlogs_.begin()).out, backlogs_.end(), Backlog{});
+  for (const Arrival& arrival : mail_.arrivals) {
+    backlogs_[arrival.request.tenant] += {1, std::ssize(arrival.request.prompt)};
+  }
   heartbeat_ = heartbeat;
   last_progress_ = Clock::now();
 }

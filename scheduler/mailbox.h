@@ -6,9 +6,11 @@
 #include <cstdint>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "scheduler/fair_share.h"
 #include "scheduler/request.h"
 #include "scheduler/stats.h"
 #include "scheduler/step_loop.h"
@@ -41,10 +43,10 @@ class Mailbox {
 
   // From the loop. If it is idle, `take` sleeps until there is a request or the mailbox closes.
   Mail take(bool idle);
-  void publish(const Stats& stats, std::uint64_t heartbeat);
+  void publish(const Stats& stats, std::span<const Backlog> backlogs, std::uint64_t heartbeat);
 
  private:
-  void check_room(std::int64_t requests, std::int64_t tokens) const;
+  void check_room(const Backlog& own, const Backlog& batch) const;
 
   const int max_queued_requests_;
   const std::int64_t max_queued_tokens_;
@@ -55,7 +57,8 @@ class Mailbox {
   Mail mail_;
   std::int64_t posted_tokens_ = 0;  // in mail_.arrivals
   RequestId next_id_ = 1;
-  Stats stats_;  // leaves out mail_.arrivals
+  Stats stats_;                    // leaves out mail_.arrivals
+  std::vector<Backlog> backlogs_;  // by tenant, with mail_.arrivals
 
   bool busy_ = false;
   std::uint64_t heartbeat_ = 0;

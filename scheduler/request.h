@@ -16,6 +16,7 @@ namespace sluice::scheduler {
 
 using Clock = std::chrono::steady_clock;
 using RequestId = std::uint64_t;
+using TenantId = int;  // one of those who share a server, counting from 0
 
 enum class FinishReason : std::uint8_t {
   kStopToken,  // the last of Output::tokens is one of SamplingParams::stop_tokens
@@ -57,7 +58,8 @@ struct Request {
   SamplingParams sampling;
   int max_tokens = 0;      // 0 only scores the prompt. Output also ends where the context does.
   int priority = 0;        // lower runs first
-  std::string cache_salt;  // only requests with equal salts share cached blocks
+  TenantId tenant = 0;     // tenants take turns, and share no cached blocks
+  std::string cache_salt;  // nor do requests with different salts
   bool exact = false;      // its bits may not depend on other requests, even if that is slower
   OutputCallback on_output;
 };

@@ -56,8 +56,13 @@ Scheduler::Scheduler(Capacity capacity, bool prefix_caching)
 }
 
 void Scheduler::add(RequestId id, Request&& request, Clock::time_point now) {
+  const TenantId tenant = request.tenant;
+  if (tenant >= std::ssize(backlogs_)) backlogs_.resize(tenant + 1);
+  const Rank rank{.priority = request.priority,
+                  .turn = turns_.take(tenant, request.priority, front_turn(request.priority)),
+                  .id = id};
   const auto [entry, is_new] =
-      sequences_.try_emplace(id, id, std::move(request), now, capacity_, prefixes_);
+      sequences_.try_emplace(id, rank, std::move(request), now, capacity_, prefixes_);
   SLUICE_CHECK(is_new);
   enqueue(entry->second);
 }
@@ -125,6 +130,12 @@ Stats Scheduler::stats() const {
   stats.cached_blocks = prefixes_.pool().cached();
   stats.free_blocks = prefixes_.pool().free();
   return stats;
+}
+
+std::optional<std::uint64_t> Scheduler::front_turn(int priority) const {
+  const auto front = waiting_.lower_bound(Rank{.priority = priority});
+  if (front == waiting_.end() || (*front)->priority() != priority) return std::nullopt;
+  return (*front)->rank().turn;
 }
 
 // Preempts until every running sequence could close its gap, so that no allocation can fail.
@@ -252,11 +263,13 @@ int Scheduler::Draft::add_chunk(Sequence& sequence, int limit) {
 void Scheduler::enqueue(Sequence& sequence) {
   waiting_.insert(&sequence);
   counters_.waiting_tokens += sequence.prompt_length();
+  backlogs_[sequence.tenant()] += {1, sequence.prompt_length()};
 }
 
 void Scheduler::dequeue(Sequence& sequence) {
   waiting_.erase(&sequence);
   counters_.waiting_tokens -= sequence.prompt_length();
+  backlogs_[sequence.tenant()] += {-1, -sequence.prompt_length()};
 }
 
 // The slot is free at once: plans run in order, so a new admission comes after those in flight.
@@ -273,6 +286,7 @@ void Scheduler::remove(Sequence& sequence) {
   } else {
     dequeue(sequence);
   }
+  turns_.give_back(sequence.tenant(), sequence.rank());
   sequences_.erase(sequence.id());
 }
 

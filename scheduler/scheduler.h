@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "scheduler/executor.h"
+#include "scheduler/fair_share.h"
 #include "scheduler/plan.h"
 #include "scheduler/prefix_cache.h"
 #include "scheduler/request.h"
@@ -47,9 +48,14 @@ class Scheduler {
   bool is_idle() const { return sequences_.empty() && in_flight_.empty(); }
   Stats stats() const;
 
+  // What each tenant has waiting, up to the last one that has been seen.
+  std::span<const Backlog> backlogs() const { return backlogs_; }
+
  private:
   struct ByRank {
-    bool operator()(const Sequence* a, const Sequence* b) const { return a->ranks_before(*b); }
+    using is_transparent = void;
+    bool operator()(const Sequence* a, const Sequence* b) const { return a->rank() < b->rank(); }
+    bool operator()(const Sequence* a, const Rank& b) const { return a->rank() < b; }
   };
 
   struct ChunkInFlight {
@@ -76,6 +82,7 @@ class Scheduler {
     int add_chunk(Sequence& sequence, int limit);
   };
 
+  std::optional<std::uint64_t> front_turn(int priority) const;
   bool make_room();
   int blocks_needed(int lookahead) const;
   void plan_streams(Draft& draft);
@@ -99,6 +106,8 @@ class Scheduler {
   std::set<Sequence*, ByRank> waiting_;
   std::vector<Sequence*> running_;  // by rank
   std::vector<SlotId> free_slots_;
+  Turns turns_;
+  std::vector<Backlog> backlogs_;
 
   std::deque<PlanInFlight> in_flight_;  // oldest first
   std::uint64_t completed_plans_ = 0;

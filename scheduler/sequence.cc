@@ -2,17 +2,16 @@
 
 #include <algorithm>
 #include <iterator>
-#include <tuple>
 #include <utility>
 
 #include "base/error.h"
 
 namespace sluice::scheduler {
 
-Sequence::Sequence(RequestId id, Request request, Clock::time_point submitted,
+Sequence::Sequence(Rank rank, Request request, Clock::time_point submitted,
                    const Capacity& capacity, PrefixCache& prefixes)
-    : id_(id),
-      priority_(request.priority),
+    : rank_(rank),
+      tenant_(request.tenant),
       exact_(request.exact || capacity.always_exact),
       runs_ahead_(!capacity.pipelined),
       sampling_(std::move(request.sampling)),
@@ -20,12 +19,8 @@ Sequence::Sequence(RequestId id, Request request, Clock::time_point submitted,
       prompt_length_(length()),
       max_length_(length() + std::min(request.max_tokens, capacity.max_model_len - length())),
       // Every step of an exact sequence is exact, so a tree of their own holds only exact blocks.
-      cache_(capacity, prefixes, (exact_ ? "exact " : "inexact ") + request.cache_salt),
+      cache_(capacity, prefixes, fmt::format("{} {} {}", exact_, tenant_, request.cache_salt)),
       submitted_at_(submitted) {}
-
-bool Sequence::ranks_before(const Sequence& other) const {
-  return std::tie(priority_, id_) < std::tie(other.priority_, other.id_);
-}
 
 bool Sequence::needs_scores() const {
   return sampling_.prompt_logprobs.has_value() && next_to_score_ < prompt_length_;

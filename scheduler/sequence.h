@@ -6,6 +6,7 @@
 
 #include "base/types.h"
 #include "scheduler/executor.h"
+#include "scheduler/fair_share.h"
 #include "scheduler/plan.h"
 #include "scheduler/request.h"
 #include "scheduler/sequence_cache.h"
@@ -16,15 +17,16 @@ namespace sluice::scheduler {
 // is in flight), then the gap that later plans must close.
 class Sequence {
  public:
-  Sequence(RequestId id, Request request, Clock::time_point submitted, const Capacity& capacity,
+  Sequence(Rank rank, Request request, Clock::time_point submitted, const Capacity& capacity,
            PrefixCache& prefixes);
 
-  RequestId id() const { return id_; }
-  int priority() const { return priority_; }
+  const Rank& rank() const { return rank_; }
+  RequestId id() const { return rank_.id; }
+  int priority() const { return rank_.priority; }
+  TenantId tenant() const { return tenant_; }
   bool is_exact() const { return exact_; }
   int prompt_length() const { return prompt_length_; }
   int length() const { return static_cast<int>(tokens_.size()); }
-  bool ranks_before(const Sequence& other) const;
 
   bool is_running() const { return slot_ != kNoSlot; }
   bool has_run() const { return scheduled_at_.has_value(); }
@@ -75,8 +77,8 @@ class Sequence {
   int prefix_limit() const;
   std::optional<FinishReason> append(std::vector<TokenId>& sampled);
 
-  RequestId id_;
-  int priority_;
+  Rank rank_;
+  TenantId tenant_;
   bool exact_;
   bool runs_ahead_;  // of its sampled tokens, by one
   SamplingParams sampling_;

@@ -97,7 +97,9 @@ class Driver {
     }
   }
 
-  void publish() { mailbox_.publish(scheduler_.stats(), executor_.heartbeat()); }
+  void publish() {
+    mailbox_.publish(scheduler_.stats(), scheduler_.backlogs(), executor_.heartbeat());
+  }
 
   Executor& executor_;
   const StepLoopOptions& options_;

@@ -23,6 +23,10 @@ struct StepLoopOptions {
   int max_queued_requests = 4096;
   std::int64_t max_queued_tokens = std::int64_t{16} << 20;
 
+  // If there are several, one that has requests waiting may hold no more of the queue than it
+  // leaves free. So one tenant fills half of it, two fill two thirds, and a newcomer finds room.
+  int tenants = 1;
+
   // How long the executor's heartbeat may stand still while there is work.
   std::chrono::milliseconds stall_timeout = std::chrono::seconds(60);
 
@@ -70,8 +74,8 @@ class StepLoop {
 
   const Capacity& capacity() const { return executor_.capacity(); }
 
-  // Queues all of the requests and returns their handles in order, or queues none and throws
-  // RequestError. Callbacks may run before this returns.
+  // Queues all of one tenant's requests and returns their handles in order, or queues none and
+  // throws RequestError. Callbacks may run before this returns.
   //   kInvalid          an empty prompt, an id outside the vocabulary, or a negative max_tokens
   //   kContextOverflow  the prompt, with one output token unless max_tokens is 0, is too long
   //   kOverloaded       the queue is too full just now

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <random>
-#include <string>
 
 #include "tests/scheduler/rig.h"
 #include "tests/support/catch.h"
@@ -65,7 +64,8 @@ Request random_request(Dice& dice, const Capacity& capacity, std::vector<Request
   if (dice.one_in(4)) request.priority = dice.roll(-1, 1);
   if (dice.one_in(4)) {
     sampling.top_k = dice.roll(1, 2);
-    request.cache_salt = std::to_string(sampling.top_k);
+    if (sampling.top_k == 1) request.cache_salt = "1";
+    if (sampling.top_k == 2) request.tenant = 1;
   }
   return earlier.emplace_back(request);
 }

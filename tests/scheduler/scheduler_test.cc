@@ -198,6 +198,67 @@ TEST_CASE("Non-finite logits fail one sequence alone") {
   CHECK(rig.all_blocks_returned());
 }
 
+// One slot, and requests that each take one step.
+class Counter {
+ public:
+  RequestId add(TenantId tenant) {
+    Request request = request_of(++next_token_, 2, 1);
+    request.tenant = tenant;
+    return rig.add(request);
+  }
+
+  int steps_until_served(RequestId id) {
+    int steps = 0;
+    for (; !rig[id].finished; ++steps) rig.step();
+    return steps;
+  }
+
+  Rig rig{[] {
+    Capacity capacity = roomy();
+    capacity.max_sequences = 1;
+    return capacity;
+  }()};
+
+ private:
+  TokenId next_token_ = 0;
+};
+
+TEST_CASE("Tenants take turns, however long one's backlog is") {
+  Counter counter;
+  const int backlog = GENERATE(20, 200);
+  for (int i = 0; i < backlog; ++i) counter.add(0);
+  counter.rig.step(5);
+  const std::vector<RequestId> newcomers = {counter.add(1), counter.add(1), counter.add(1)};
+  CHECK(counter.steps_until_served(newcomers[0]) == 3);
+  CHECK(counter.steps_until_served(newcomers[1]) == 2);
+  CHECK(counter.steps_until_served(newcomers[2]) == 2);
+  for (int id = 9; id < backlog; ++id) CHECK(counter.steps_until_served(id) == 1);
+  CHECK(counter.rig.all_exact());
+}
+
+TEST_CASE("Tenants that send one request at a time cannot hold up a backlog") {
+  Counter counter;
+  RequestId last = 0;
+  for (int i = 0; i < 10; ++i) last = counter.add(0);
+  std::vector<RequestId> single = {counter.add(1), counter.add(2)};
+  for (int step = 0; step < 30; ++step) {
+    counter.rig.step();
+    for (const TenantId tenant : {1, 2}) {
+      if (counter.rig[single[tenant - 1]].finished) single[tenant - 1] = counter.add(tenant);
+    }
+  }
+  CHECK(counter.rig[last].finished);
+}
+
+TEST_CASE("Cancelled requests cost their tenant no turns") {
+  Counter counter;
+  for (int i = 0; i < 50; ++i) counter.add(0);
+  counter.add(1);
+  for (int i = 0; i < 40; ++i) counter.add(1);
+  for (RequestId id = 51; id < 91; ++id) counter.rig.cancel(id);
+  CHECK(counter.steps_until_served(counter.add(1)) == 5);
+}
+
 TEST_CASE("A request cancelled in the queue, in prefill or in decode is in no later plan") {
   Rig rig(pipelined(GENERATE(1, 2)));
   const RequestId id = rig.add(request_of(1, 60, 100));

@@ -145,6 +145,33 @@ TEST_CASE("The queue is bounded in requests and in tokens") {
   CHECK(queued.answer().finish == FinishReason::kLength);
 }
 
+TEST_CASE("A tenant holds no more of the queue than it leaves free") {
+  GatedExecutor executor(roomy());
+  const bool by_tokens = GENERATE(false, true);
+  StepLoop loop(executor, {.max_queued_requests = by_tokens ? 1000 : 16,
+                           .max_queued_tokens = by_tokens ? 32 : 1000,
+                           .tenants = 3});
+  const Call running(loop, request_of(1, 10, 5));
+  executor.wait_for_step();
+  std::vector<std::vector<RequestHandle>> held;
+  const auto fill = [&](TenantId tenant) {
+    Request request = request_of(100, 2, 1);
+    request.tenant = tenant;
+    for (int taken = 0;; ++taken) {
+      try {
+        held.push_back(loop.submit({request}));
+      } catch (const RequestError&) {
+        return taken;
+      }
+    }
+  };
+  CHECK(fill(0) == 8);
+  CHECK(fill(1) == 4);
+  CHECK(fill(2) == 2);
+  executor.allow();
+  running.outputs();
+}
+
 TEST_CASE("An empty queue takes a batch that is larger than its bounds") {
   FakeExecutor executor(roomy());
   StepLoop loop(executor, {.max_queued_requests = 1, .max_queued_tokens = 1});
