@@ -17,7 +17,7 @@ using WakeCallback = std::function<void()>;
 // A running request. Destroying it cancels whatever is unfinished.
 //
 // The step loop only leaves token ids here; text is made by whoever polls. A slow reader therefore
-// delays nobody, holds no more than its own tokens, and gets fewer, longer deltas.
+// delays nobody and gets fewer, longer deltas, until it is so far behind that its request fails.
 // One thread at a time may use a Generation, which must not outlive its Pipeline.
 class Generation {
  public:

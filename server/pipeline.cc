@@ -66,9 +66,12 @@ Pipeline::Pipeline(TextModel model, scheduler::Executor& executor, PipelineOptio
 Pipeline::~Pipeline() = default;
 
 std::unique_ptr<Generation> Pipeline::start(GenerationRequest request, WakeCallback wake) {
-  PreparedRequest prepared{.ticket = live_.enter()};
+  PreparedRequest prepared{.max_buffered_bytes = options_.max_buffered_output_bytes,
+                           .ticket = live_.enter()};
   check_model(request.model);
-  check_request(request, {capacity().vocab_size, options_.max_logprobs});
+  check_request(request, {.vocab_size = capacity().vocab_size,
+                          .max_logprobs = options_.max_logprobs,
+                          .shared = options_.step_loop.tenants > 1});
 
   std::int64_t prompt_tokens = 0;
   for (const Prompt& prompt : std::exchange(request.prompts, {})) {
@@ -131,7 +134,7 @@ void Pipeline::check_model(std::string_view name) const {
 }
 
 Health Pipeline::health() const {
-  if (live_.closed()) return Health::kDraining;
+  if (live_.closing()) return Health::kDraining;
   switch (loop_.health()) {
     case scheduler::Health::kHealthy: return Health::kServing;
     case scheduler::Health::kStalled: return Health::kStalled;

@@ -22,8 +22,9 @@ namespace sluice::server {
 struct PipelineOptions {
   std::vector<std::string> model_names;  // at least one; replies and metrics carry the first
   bool allow_special_tokens_in_messages = false;
-  int max_logprobs = 20;
-  scheduler::StepLoopOptions step_loop;  // the pipeline sets on_step
+  int max_logprobs = 20;  // 0 refuses all that reveals logits
+  std::size_t max_buffered_output_bytes = std::size_t{64} << 20;  // for each request
+  scheduler::StepLoopOptions step_loop;                           // the pipeline sets on_step
 };
 
 enum class Health : std::uint8_t { kServing, kDraining, kStalled, kStopped };
@@ -60,10 +61,14 @@ class Pipeline {
   const TextModel& text_model() const { return model_; }
   const scheduler::Capacity& capacity() const { return loop_.capacity(); }
   WorkerPool& workers() { return workers_; }
+  Metrics& metrics() { return metrics_; }
 
   // Neither waits for a step.
   Health health() const;
   std::string render_metrics();
+
+  // Makes health() read kDraining, while new work is still taken.
+  void announce_shutdown() { live_.announce_closing(); }
 
   // Refuses new work from now on and blocks until every Generation has been destroyed. Those that
   // are unfinished after `timeout` fail with Fault::kUnavailable, and their readers get a moment

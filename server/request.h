@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "scheduler/request.h"
 #include "server/chat/conversation.h"
 
 namespace sluice::server {
@@ -62,10 +63,13 @@ struct GenerationRequest {
   // Used, and cut to fit the context, if neither the request nor the model sets max_tokens.
   std::optional<int> default_max_tokens;
 
-  std::int64_t priority = 0;  // lower runs first
-  std::string cache_salt;     // only requests with equal salts share the prefix cache
+  std::int64_t priority = 0;       // lower runs first
+  scheduler::TenantId tenant = 0;  // whose API key it came with
+  std::string cache_salt;  // only a tenant's requests with equal salts share the prefix cache
 
-  std::string id;  // for the log
+  // For the log.
+  std::string id;
+  std::string trace_id;
   std::chrono::steady_clock::time_point arrival = std::chrono::steady_clock::now();
 };
 

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/log.h"
 #include "server/choice_decoder.h"
 #include "server/inbox.h"
+#include "server/request_log.h"
 
 namespace sluice::server {
 namespace {
@@ -35,7 +35,7 @@ class ScheduledGeneration final : public Generation {
       : request_(std::move(request)),
         metrics_(metrics),
         stops_(request_.source.options.stop),
-        inbox_(std::make_shared<Inbox>(std::move(wake))) {
+        inbox_(std::make_shared<Inbox>(std::move(wake), request_.max_buffered_bytes)) {
     std::vector<scheduler::Request> sequences;
     for (const PreparedPrompt& prompt : request_.prompts) {
       usage_.prompt_tokens += std::ssize(prompt.tokens);
@@ -47,6 +47,9 @@ class ScheduledGeneration final : public Generation {
     }
     unfinished_ = choice_count();
     handles_ = loop.submit(std::move(sequences));
+    inbox_->on_overflow([this] {
+      for (const scheduler::RequestHandle& handle : handles_) handle.cancel();
+    });
   }
 
   ScheduledGeneration(const ScheduledGeneration&) = delete;
@@ -54,14 +57,19 @@ class ScheduledGeneration final : public Generation {
 
   ~ScheduledGeneration() override {
     inbox_->silence();
+    const bool broke = failure_ && failure_->fault() == Fault::kInternal;
+    const std::string_view cut_short = broke ? "error" : "abort";
+    log_generation(request_.source, usage_, finished() ? "done" : cut_short);
     end_unfinished(Metrics::Outcome::kAbort);
-    log::debug("request {}: {} prompt tokens ({} cached), {} generated", request_.source.id,
-               usage_.prompt_tokens, usage_.cached_tokens, usage_.completion_tokens);
   }
 
   std::vector<Delta> poll() override {
     if (failure_) throw RequestError(*failure_);
     std::vector<Inbox::Item> items = inbox_->take();
+    if (inbox_->overflowed() && unfinished_ > 0) {
+      fail(RequestError(Fault::kOverloaded, "", "over {} bytes of the reply were left unread",
+                        request_.max_buffered_bytes));
+    }
     std::ranges::stable_sort(items, {}, &Inbox::Item::index);
     std::vector<Delta> deltas;
     for (auto& [index, output] : items) {
@@ -105,6 +113,7 @@ class ScheduledGeneration final : public Generation {
     sequence.sampling.choice = choice;
     sequence.max_tokens = prompt.max_tokens;
     sequence.priority = static_cast<int>(request_.source.priority);
+    sequence.tenant = request_.source.tenant;
     sequence.cache_salt = request_.source.cache_salt;
     sequence.exact = request_.source.options.seed.has_value();
     sequence.on_output = [inbox = inbox_, index](scheduler::Output output) {
@@ -170,7 +179,7 @@ class ScheduledGeneration final : public Generation {
   [[noreturn]] void fail(const RequestError& error) {
     failure_ = error;
     const bool internal = error.fault() == Fault::kInternal;
-    if (internal) log::error("request {}: {}", request_.source.id, error.what());
+    if (internal) log_failure(request_.source, error.what());
     end_unfinished(internal ? Metrics::Outcome::kError : Metrics::Outcome::kAbort);
     throw RequestError(error);
   }

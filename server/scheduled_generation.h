@@ -24,6 +24,7 @@ struct PreparedRequest {
   GenerationRequest source;  // less its prompts
   std::vector<PreparedPrompt> prompts;
   scheduler::SamplingParams sampling;
+  std::size_t max_buffered_bytes = 0;  // of output that has not been polled
   LiveRequests::Ticket ticket;
 };
 

@@ -68,6 +68,17 @@ void check_logit_bias(const std::vector<TokenBias>& biases, int vocab_size) {
   }
 }
 
+// Even with no alternatives listed, a client could score any token, by forcing it or by putting it
+// in a prompt. With a bias alone, it could search for the amount that makes a token win.
+void check_logits_stay_hidden(const GenerationOptions& options) {
+  const auto forbid = [](std::string_view field, bool used) {
+    if (used) refuse(field, "is turned off on this server; leave it out");
+  };
+  forbid("logprobs", options.logprobs.has_value());
+  forbid("prompt_logprobs", options.prompt_logprobs.has_value());
+  forbid("logit_bias", !options.logit_bias.empty());
+}
+
 void check_lengths(const GenerationRequest& request) {
   const GenerationOptions& options = request.options;
   check_at_least("max_tokens", options.max_tokens, 0);
@@ -120,12 +131,18 @@ void check_request(const GenerationRequest& request, const ModelLimits& limits) 
   check_count("prompt", request.prompts.size() * options.n, kMaxChoices, "prompts times n");
   check_lengths(request);
   check_sampling_ranges(options);
+  if (limits.max_logprobs == 0) check_logits_stay_hidden(options);
   check_logit_bias(options.logit_bias, limits.vocab_size);
   check_stops(options, limits.vocab_size);
   check_range<std::int64_t>("logprobs", options.logprobs, 0, limits.max_logprobs);
   check_range<std::int64_t>("prompt_logprobs", options.prompt_logprobs, 0, limits.max_logprobs);
   check_range<std::int64_t>("priority", request.priority, std::numeric_limits<int>::min(),
                             std::numeric_limits<int>::max());
+  if (limits.shared && request.priority < 0) {
+    refuse("priority",
+           "may not be negative on a server with several API keys, since it would pass "
+           "the others; give less urgent requests a higher number");
+  }
   check_count("cache_salt", request.cache_salt.size(), kMaxCacheSaltBytes, "bytes");
 }
 

@@ -15,6 +15,7 @@ namespace sluice::server {
 inline constexpr int kMaxChoicesPerPrompt = 128;
 inline constexpr std::size_t kMaxChoices = 1024;            // over all of a request's prompts
 inline constexpr std::int64_t kMaxPromptTokens = 16 << 20;  // over all of its choices
+inline constexpr std::size_t kMaxMessages = 100'000;
 inline constexpr std::size_t kMaxStopStrings = 256;
 inline constexpr std::size_t kMaxStopStringBytes = 1024;
 inline constexpr std::size_t kMaxStopTokens = 1024;
@@ -24,6 +25,7 @@ inline constexpr std::size_t kMaxCacheSaltBytes = 1024;
 struct ModelLimits {
   int vocab_size = 0;
   int max_logprobs = 0;
+  bool shared = false;  // by several API keys
 };
 
 // Everything that can be checked before the prompts are tokenized.

@@ -5,14 +5,13 @@
 #include <grpcpp/server_context.h>
 #include <grpcpp/support/server_callback.h>
 
-#include <chrono>
 #include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
 
-#include "server/grpc/status.h"
 #include "server/grpc/translate.h"
+#include "server/grpc/visit.h"
 #include "server/pipeline.h"
 #include "server/worker_pool.h"
 
@@ -23,15 +22,21 @@ namespace sluice::server {
 template <class Reactor>
 class GenerateCall : public Reactor, public std::enable_shared_from_this<GenerateCall<Reactor>> {
  public:
-  // gRPC keeps `context` and `message` until the call is finished, which is not before it started.
+  explicit GenerateCall(Visit visit) : visit_(std::move(visit)) {}
+
+  // gRPC keeps `message` until the call is finished, which is not before it started.
   Reactor* start(Pipeline& pipeline, const std::shared_ptr<WorkerPool>& pump,
-                 const grpc::CallbackServerContext& context, const v1::GenerateRequest& message) {
+                 const v1::GenerateRequest& message) {
     self_ = this->shared_from_this();
     pump_ = pump.get();
+    status_ = visit_.enter();
+    if (!status_.ok()) {
+      signal(&GenerateCall::started_);
+      return this;
+    }
     // The task owns the pump too, since the server may be gone before its last post() returns.
-    pipeline.workers().post([this, pump, &pipeline, &context, &message] {
-      status_ = context.IsCancelled() ? grpc::Status::CANCELLED
-                                      : status_of([&] { enqueue(pipeline, message); });
+    pipeline.workers().post([this, pump, &pipeline, &message] {
+      status_ = visit_.attempt([&] { enqueue(pipeline, message); });
       signal(&GenerateCall::started_);
     });
     return this;
@@ -50,6 +55,8 @@ class GenerateCall : public Reactor, public std::enable_shared_from_this<Generat
     return encoder_->encode(deltas, *generation_);
   }
 
+  grpc::Status succeed() { return visit_.leave(grpc::Status::OK); }
+
   void write_began() { writable_ = false; }
   void write_ended(bool ok) {
     if (!ok) signal(&GenerateCall::cancelled_);
@@ -59,7 +66,7 @@ class GenerateCall : public Reactor, public std::enable_shared_from_this<Generat
  private:
   void enqueue(Pipeline& pipeline, const v1::GenerateRequest& message) {
     GenerationRequest request = to_generation_request(message);
-    request.arrival = arrival_;
+    visit_.sign(request);
     encoder_.emplace(pipeline, request.id, message.return_prompt_token_ids());
     generation_ = pipeline.start(std::move(request), [this] { signal(nullptr); });
   }
@@ -79,18 +86,18 @@ class GenerateCall : public Reactor, public std::enable_shared_from_this<Generat
       generation_.reset();
     }
     if (!writable_) return;
-    if (status_.ok()) status_ = status_of([this] { send(generation_->poll()); });
+    if (status_.ok()) status_ = visit_.attempt([this] { send(generation_->poll()); });
 
     finished_ = !status_.ok() || is_last();
     if (finished_) generation_.reset();
-    if (!status_.ok()) this->Finish(status_);
+    if (!status_.ok()) this->Finish(visit_.leave(status_));
   }
 
   std::shared_ptr<GenerateCall> self_;  // until gRPC is done with it
   WorkerPool* pump_ = nullptr;
-  std::chrono::steady_clock::time_point arrival_ = std::chrono::steady_clock::now();
 
   // The worker's until started_.
+  Visit visit_;
   grpc::Status status_;
   std::optional<ResponseEncoder> encoder_;
   std::unique_ptr<Generation> generation_;
@@ -103,14 +110,15 @@ class GenerateCall : public Reactor, public std::enable_shared_from_this<Generat
 
 class UnaryCall final : public GenerateCall<grpc::ServerUnaryReactor> {
  public:
-  explicit UnaryCall(v1::GenerateResponse& response) : response_(response) {}
+  UnaryCall(Visit visit, v1::GenerateResponse& response)
+      : GenerateCall(std::move(visit)), response_(response) {}
 
  private:
   void send(std::vector<Delta> deltas) override {
     fold(choices_, std::move(deltas));
     if (!is_last()) return;
     response_ = encode(choices_);
-    Finish(grpc::Status::OK);
+    Finish(succeed());
   }
 
   v1::GenerateResponse& response_;
@@ -119,6 +127,8 @@ class UnaryCall final : public GenerateCall<grpc::ServerUnaryReactor> {
 
 class StreamCall final : public GenerateCall<grpc::ServerWriteReactor<v1::GenerateResponse>> {
  public:
+  using GenerateCall::GenerateCall;
+
   void OnWriteDone(bool ok) override { write_ended(ok); }
 
  private:
@@ -126,7 +136,7 @@ class StreamCall final : public GenerateCall<grpc::ServerWriteReactor<v1::Genera
     if (deltas.empty()) return;
     response_ = encode(deltas);
     if (is_last()) {
-      StartWriteAndFinish(&response_, {}, grpc::Status::OK);
+      StartWriteAndFinish(&response_, {}, succeed());
     } else {
       write_began();
       StartWrite(&response_);

@@ -6,7 +6,9 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
+#include <algorithm>
 #include <condition_variable>
+#include <limits>
 #include <mutex>
 #include <stop_token>
 #include <thread>
@@ -14,8 +16,8 @@
 #include "base/error.h"
 #include "grpc/health/v1/health.pb.h"
 #include "server/grpc/generate_call.h"
-#include "server/grpc/status.h"
 #include "server/grpc/translate.h"
+#include "server/grpc/visit.h"
 #include "server/pipeline.h"
 #include "sluice/v1/inference.grpc.pb.h"
 
@@ -28,47 +30,55 @@ using Context = grpc::CallbackServerContext;
 
 class InferenceService final : public v1::Inference::CallbackService {
  public:
-  explicit InferenceService(Pipeline& pipeline) : pipeline_(pipeline) {}
+  InferenceService(Pipeline& pipeline, Entrance& entrance)
+      : pipeline_(pipeline), entrance_(entrance) {}
 
   grpc::ServerUnaryReactor* Generate(Context* context, const v1::GenerateRequest* request,
                                      v1::GenerateResponse* response) override {
-    return std::make_shared<UnaryCall>(*response)->start(pipeline_, pump_, *context, *request);
+    return std::make_shared<UnaryCall>(Visit(entrance_, *context, "Generate"), *response)
+        ->start(pipeline_, pump_, *request);
   }
 
   grpc::ServerWriteReactor<v1::GenerateResponse>* GenerateStream(
       Context* context, const v1::GenerateRequest* request) override {
-    return std::make_shared<StreamCall>()->start(pipeline_, pump_, *context, *request);
+    return std::make_shared<StreamCall>(Visit(entrance_, *context, "GenerateStream"))
+        ->start(pipeline_, pump_, *request);
   }
 
   grpc::ServerUnaryReactor* Tokenize(Context* context, const v1::TokenizeRequest* request,
                                      v1::TokenizeResponse* response) override {
-    return answer_on_worker(context, request, response);
+    return answer_on_worker("Tokenize", context, request, response);
   }
 
   grpc::ServerUnaryReactor* Detokenize(Context* context, const v1::DetokenizeRequest* request,
                                        v1::DetokenizeResponse* response) override {
-    return answer_on_worker(context, request, response);
+    return answer_on_worker("Detokenize", context, request, response);
   }
 
   grpc::ServerUnaryReactor* GetModelInfo(Context* context, const v1::GetModelInfoRequest* request,
                                          v1::ModelInfo* response) override {
-    return answer_on_worker(context, request, response);
+    return answer_on_worker("GetModelInfo", context, request, response);
   }
 
  private:
   template <class Request, class Response>
-  grpc::ServerUnaryReactor* answer_on_worker(Context* context, const Request* request,
-                                             Response* response) {
+  grpc::ServerUnaryReactor* answer_on_worker(std::string_view method, Context* context,
+                                             const Request* request, Response* response) {
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    const auto visit = std::make_shared<Visit>(entrance_, *context, method);
+    if (const grpc::Status refusal = visit->enter(); !refusal.ok()) {
+      reactor->Finish(visit->leave(refusal));
+      return reactor;
+    }
     pipeline_.workers().post([=, &pipeline = pipeline_] {
-      reactor->Finish(context->IsCancelled() ? grpc::Status::CANCELLED : status_of([&] {
-        *response = answer(pipeline, *request);
-      }));
+      const auto work = [&] { *response = answer(pipeline, *request); };
+      reactor->Finish(visit->leave(visit->attempt(work)));
     });
     return reactor;
   }
 
   Pipeline& pipeline_;
+  Entrance& entrance_;
   std::shared_ptr<WorkerPool> pump_ = std::make_shared<WorkerPool>(1);
 };
 
@@ -85,17 +95,51 @@ void report_health(const std::stop_token& stop, const Pipeline& pipeline,
   }
 }
 
-std::string address_of(const GrpcOptions& options) {
-  const bool is_ipv6 = options.host.find(':') != std::string::npos;
-  return is_ipv6 ? fmt::format("[{}]:{}", options.host, options.port)
-                 : fmt::format("{}:{}", options.host, options.port);
+std::string address_of(const std::string& host, int port) {
+  const bool is_ipv6 = host.find(':') != std::string::npos;
+  return is_ipv6 ? fmt::format("[{}]:{}", host, port) : fmt::format("{}:{}", host, port);
+}
+
+grpc_ssl_client_certificate_request_type request_for(ClientCertificates clients) {
+  switch (clients) {
+    case ClientCertificates::kNotAsked: return GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE;
+    case ClientCertificates::kOptional: return GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_AND_VERIFY;
+    case ClientCertificates::kRequired: break;
+  }
+  return GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY;
+}
+
+std::shared_ptr<grpc::ServerCredentials> credentials_for(const Tls* tls) {
+  if (tls == nullptr) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options(request_for(tls->clients()));
+  options.pem_root_certs = tls->pem().authorities;
+  options.pem_key_cert_pairs.push_back({tls->pem().key, tls->pem().chain});
+  return grpc::SslServerCredentials(options);
+}
+
+void set_limits(grpc::ServerBuilder& builder, const ListenOptions& options) {
+  const auto set = [&](const char* name, std::int64_t value) {
+    const std::int64_t fitted = std::min<std::int64_t>(value, std::numeric_limits<int>::max());
+    builder.AddChannelArgument(name, static_cast<int>(fitted));
+  };
+  builder.SetMaxReceiveMessageSize(static_cast<int>(options.max_body_bytes));
+  set(GRPC_ARG_MAX_METADATA_SIZE, kMaxHeaderBytes);
+  set(GRPC_ARG_MAX_CONNECTION_IDLE_MS, options.idle_timeout.count());
+  set(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, options.header_timeout.count());
+}
+
+void guard_reflection(grpc::ServerBuilder& builder, const Gate& gate) {
+  std::vector<std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>> guards;
+  guards.push_back(std::make_unique<ReflectionGuard>(gate));
+  builder.experimental().SetInterceptorCreators(std::move(guards));
 }
 
 }  // namespace
 
 class GrpcServer::Impl {
  public:
-  Impl(Pipeline& pipeline, const GrpcOptions& options) : service_(pipeline) {
+  Impl(Pipeline& pipeline, const ListenOptions& options, int port)
+      : entrance_{options}, service_(pipeline, entrance_) {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::health::v1::HealthCheckRequest::descriptor();  // links it in, for reflection to find
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
@@ -103,12 +147,14 @@ class GrpcServer::Impl {
     grpc::ServerBuilder builder;
     // Otherwise a second server would share the port in silence, and take half of the calls.
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-    builder.SetMaxReceiveMessageSize(options.max_request_bytes);
-    builder.AddListeningPort(address_of(options), grpc::InsecureServerCredentials(), &port_);
+    set_limits(builder, options);
+    guard_reflection(builder, *options.gate);
+    const std::string address = address_of(options.host, port);
+    builder.AddListeningPort(address, credentials_for(options.tls.get()), &port_);
     builder.RegisterService(&service_);
     server_ = builder.BuildAndStart();
     if (!server_) {
-      throw Error("cannot listen for gRPC on {}; choose another --grpc-port", address_of(options));
+      throw Error("cannot listen for gRPC on {}; choose another --grpc-port", address);
     }
 
     grpc::HealthCheckServiceInterface& health = *server_->GetHealthCheckService();
@@ -125,14 +171,15 @@ class GrpcServer::Impl {
   }
 
  private:
+  Entrance entrance_;
   InferenceService service_;
   int port_ = 0;
   std::unique_ptr<grpc::Server> server_;
   std::jthread health_reporter_;
 };
 
-GrpcServer::GrpcServer(Pipeline& pipeline, const GrpcOptions& options)
-    : impl_(std::make_unique<Impl>(pipeline, options)) {}
+GrpcServer::GrpcServer(Pipeline& pipeline, const ListenOptions& options, int port)
+    : impl_(std::make_unique<Impl>(pipeline, options, port)) {}
 
 GrpcServer::~GrpcServer() { stop({}); }
 

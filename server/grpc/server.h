@@ -3,24 +3,20 @@
 
 #include <chrono>
 #include <memory>
-#include <string>
+
+#include "server/listen_options.h"
 
 namespace sluice::server {
 
 class Pipeline;
 
-struct GrpcOptions {
-  std::string host = "127.0.0.1";
-  int port = 9000;  // 0 takes any free port
-  int max_request_bytes = 32 << 20;
-};
-
 // Serves sluice.v1.Inference, health and reflection on gRPC's own threads. Health follows the
 // pipeline: it reads NOT_SERVING while that drains or stalls.
 class GrpcServer {
  public:
-  // Is listening on return. Throws Error if it cannot. `pipeline` must outlive the server.
-  GrpcServer(Pipeline& pipeline, const GrpcOptions& options);
+  // Is listening on return, at `port` or, for 0, a free one. Throws Error if it cannot. `pipeline`
+  // must outlive the server.
+  GrpcServer(Pipeline& pipeline, const ListenOptions& options, int port);
   GrpcServer(const GrpcServer&) = delete;
   GrpcServer& operator=(const GrpcServer&) = delete;
   ~GrpcServer();

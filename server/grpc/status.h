@@ -1,5 +1,6 @@
 #pragma once
 
+#include <grpcpp/server_context.h>
 #include <grpcpp/support/status.h>
 
 #include <cstddef>
@@ -7,12 +8,14 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "server/access/denials.h"
 #include "server/excerpt.h"
 
 namespace sluice::server {
 
-inline grpc::StatusCode status_code(Fault fault) {
-  switch (fault) {
+inline grpc::StatusCode status_code(const RequestError& error) {
+  if (is<Unauthenticated>(error)) return grpc::UNAUTHENTICATED;
+  switch (error.fault()) {
     case Fault::kInvalid: return grpc::INVALID_ARGUMENT;
     case Fault::kContextOverflow: return grpc::OUT_OF_RANGE;
     case Fault::kNotFound: return grpc::NOT_FOUND;
@@ -25,14 +28,17 @@ inline grpc::StatusCode status_code(Fault fault) {
 
 // Runs `work`, and turns what it throws into a status.
 template <class Work>
-grpc::Status status_of(const Work& work) {
+grpc::Status status_of(grpc::ServerContextBase& call, const Work& work) {
   // The message travels percent-encoded in a trailer, and clients refuse trailers over 8 KB.
   constexpr std::size_t kMaxMessageBytes = 2000;
   try {
     work();
     return grpc::Status::OK;
   } catch (const RequestError& error) {
-    return {status_code(error.fault()), excerpt(error.what(), kMaxMessageBytes)};
+    if (const auto delay = retry_delay(error)) {
+      call.AddTrailingMetadata("grpc-retry-pushback-ms", std::to_string(delay->count()));
+    }
+    return {status_code(error), excerpt(error.what(), kMaxMessageBytes)};
   } catch (const std::exception& error) {
     log::error("a gRPC call failed: {}", error.what());
     return {grpc::INTERNAL, "internal error; see the server's log"};

@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "server/pipeline.h"
-#include "server/random.h"
+#include "server/validation.h"
 
 namespace sluice::server {
 namespace {
@@ -59,6 +59,10 @@ Role to_role(v1::Role role, std::size_t index) {
 }
 
 Conversation to_conversation(const v1::Chat& chat) {
+  if (std::cmp_greater(chat.messages_size(), kMaxMessages)) {
+    throw RequestError(Fault::kInvalid, "messages", "messages must have 1 to {} messages, not {}",
+                       kMaxMessages, chat.messages_size());
+  }
   Conversation conversation{
       .add_generation_prompt = chat.has_add_generation_prompt() ? chat.add_generation_prompt()
                                                                 : !chat.continue_final_message(),
@@ -155,7 +159,6 @@ GenerationRequest to_generation_request(const v1::GenerateRequest& message) {
           if_set(message.has_truncate_prompt_tokens(), message.truncate_prompt_tokens()),
       .priority = message.priority(),
       .cache_salt = message.cache_salt(),
-      .id = fmt::format("gen-{:016x}{:016x}", random_bits(), random_bits()),
   };
   request.prompts.push_back(to_prompt(message.prompt()));
   return request;

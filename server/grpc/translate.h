@@ -13,7 +13,6 @@ namespace sluice::server {
 
 class Pipeline;
 
-// Also gives the request its id.
 GenerationRequest to_generation_request(const v1::GenerateRequest& message);
 
 // Writes the one response, or the stream of them, to a request.

@@ -3,6 +3,7 @@
 
 #include <utility>  // Asio uses std::exchange without including this
 
+#include <atomic>
 #include <boost/asio/basic_stream_socket.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
@@ -21,19 +22,28 @@ class Connection;
 // A server's open connections. For its I/O thread only, which must run until they have all ended.
 class Connections {
  public:
-  Connections(ServerOptions options, Router router, WorkerPool& workers);
+  Connections(ListenOptions options, Router router, WorkerPool& workers);
 
   // Answers the socket's requests, in order, until either side closes it.
   void serve(Socket socket);
 
+  void reroute(Router router, WorkerPool& workers);
   void close_all();
+
+  // These two are safe from any thread.
+  const ListenOptions& options() const { return options_; }
+  void stop_keeping_alive() { keeps_alive_ = false; }
 
  private:
   friend class Connection;
 
-  ServerOptions options_;
+  const ListenOptions options_;
   Router router_;
-  WorkerPool& workers_;
+  WorkerPool* workers_;
+  std::atomic<bool> keeps_alive_ = true;
+  Quota within_limit_;
+  Quota surplus_;
+  std::size_t body_bytes_ = 0;  // of requests that are arriving, or waiting for their handlers
   std::unordered_set<Connection*> open_;
 };
 

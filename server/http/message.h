@@ -9,13 +9,19 @@
 #include <variant>
 #include <vector>
 
+#include "scheduler/request.h"
+
 namespace sluice::server::http {
+
+using Headers = std::vector<std::pair<std::string, std::string>>;
 
 struct Request {
   std::string method;
   std::string path;  // percent-decoded, without the query
   std::string body;
   std::string id;  // the client's x-request-id if that is safe to repeat, or else a random one
+  std::string trace_id;
+  scheduler::TenantId tenant = 0;
   std::chrono::steady_clock::time_point arrival;
 
   // Has the connection look again at the route's EventStream or PendingResponse. It is cheap, and
@@ -26,7 +32,7 @@ struct Request {
 struct Response {
   int status = 200;
   std::string content_type = "application/json";
-  std::vector<std::pair<std::string, std::string>> headers;
+  Headers headers;
   std::string body;
 };
 

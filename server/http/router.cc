@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "server/access/denials.h"
 #include "server/excerpt.h"
 
 namespace sluice::server::http {
@@ -53,10 +54,16 @@ Route Router::find(const Request& request) const {
 }
 
 Response Router::refusal(const std::exception& error) const {
-  const RequestError cause = as_request_error(error);
-  Response response{.status = status_of(cause.fault()), .body = write_error_(cause)};
-  if (cause.fault() == Fault::kOverloaded || cause.fault() == Fault::kUnavailable) {
-    response.headers.emplace_back("Retry-After", "1");
+  const auto* cause = dynamic_cast<const RequestError*>(&error);
+  if (cause == nullptr) return refusal(as_request_error(error));
+  Response response{.status = status_of(cause->fault()), .body = write_error_(*cause)};
+  if (is<Unauthenticated>(*cause)) {
+    response.status = 401;
+    response.headers.emplace_back("WWW-Authenticate", "Bearer");
+  }
+  if (const auto delay = retry_delay(*cause)) {
+    const auto seconds = std::chrono::ceil<std::chrono::seconds>(*delay);
+    response.headers.emplace_back("Retry-After", std::to_string(seconds.count()));
   }
   return response;
 }

@@ -16,11 +16,19 @@ enum class RunOn : std::uint8_t {
   kWorker,
 };
 
+// The last two are exempt from the limits on keys and on connections.
+enum class Audience : std::uint8_t {
+  kKeyHolders,
+  kMonitors,  // who need a key only under ListenOptions::monitors_need_key
+  kAnyone,
+};
+
 struct Route {
   std::string method;  // a GET route also answers HEAD
   std::string path;    // a final * matches any rest
   RunOn thread = RunOn::kWorker;
   std::function<Reply(const Request&)> handler;  // may throw
+  Audience audience = Audience::kKeyHolders;
 };
 
 class Router {

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <future>
 #include <thread>
 
 #include "base/log.h"
@@ -30,7 +31,7 @@ void raise_descriptor_limit() {
 }
 
 // Prefers IPv4, so that a server on "localhost" can be reached at 127.0.0.1.
-tcp::endpoint resolve(asio::io_context& io, const ServerOptions& options) {
+tcp::endpoint resolve(asio::io_context& io, const ListenOptions& options) {
   const auto found =
       tcp::resolver(io).resolve(options.host, std::to_string(options.port), tcp::resolver::passive);
   const auto ipv4 = std::find_if(found.begin(), found.end(), [](const auto& entry) {
@@ -43,7 +44,7 @@ tcp::endpoint resolve(asio::io_context& io, const ServerOptions& options) {
 
 class Server::Listener {
  public:
-  Listener(const ServerOptions& options, Router router, WorkerPool& workers)
+  Listener(const ListenOptions& options, Router router, WorkerPool& workers)
       : connections_(options, std::move(router), workers) {
     raise_descriptor_limit();
     try {
@@ -70,6 +71,15 @@ class Server::Listener {
   }
 
   const tcp::endpoint& endpoint() const { return endpoint_; }
+  bool has_tls() const { return connections_.options().tls != nullptr; }
+  void stop_keeping_alive() { connections_.stop_keeping_alive(); }
+
+  void reroute(Router router, WorkerPool& workers) {
+    std::packaged_task<void()> task([&] { connections_.reroute(std::move(router), workers); });
+    const std::future<void> done = task.get_future();
+    asio::post(io_, [task = std::move(task)]() mutable { task(); });
+    done.wait();
+  }
 
  private:
   void listen(const tcp::endpoint& endpoint) {
@@ -112,7 +122,7 @@ class Server::Listener {
   std::jthread thread_;
 };
 
-Server::Server(const ServerOptions& options, Router router, WorkerPool& workers)
+Server::Server(const ListenOptions& options, Router router, WorkerPool& workers)
     : listener_(std::make_unique<Listener>(options, std::move(router), workers)) {}
 
 Server::~Server() = default;
@@ -122,7 +132,13 @@ std::uint16_t Server::port() const { return listener_->endpoint().port(); }
 std::string Server::url() const {
   const asio::ip::address address = listener_->endpoint().address();
   const std::string host = address.is_v6() ? '[' + address.to_string() + ']' : address.to_string();
-  return fmt::format("http://{}:{}", host, port());
+  return fmt::format("{}://{}:{}", listener_->has_tls() ? "https" : "http", host, port());
 }
+
+void Server::reroute(Router router, WorkerPool& workers) {
+  listener_->reroute(std::move(router), workers);
+}
+
+void Server::stop_keeping_alive() { listener_->stop_keeping_alive(); }
 
 }  // namespace sluice::server::http

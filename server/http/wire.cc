@@ -19,6 +19,8 @@ std::string_view reason_phrase(int status) {
   switch (status) {
     case 200: return "OK";
     case 400: return "Bad Request";
+    case 401: return "Unauthorized";
+    case 403: return "Forbidden";
     case 404: return "Not Found";
     case 405: return "Method Not Allowed";
     case 413: return "Content Too Large";
@@ -33,14 +35,16 @@ std::string_view reason_phrase(int status) {
 }  // namespace
 
 std::string format_head(const Response& response, Framing framing, bool keep_alive,
-                        std::string_view request_id) {
+                        std::string_view request_id, const Headers& more) {
   std::string head = fmt::format(
       "HTTP/1.1 {} {}\r\nDate: {:%a, %d %b %Y %T} GMT\r\nContent-Type: {}\r\nConnection: {}\r\n"
       "X-Request-Id: {}\r\n",
       response.status, reason_phrase(response.status), fmt::gmtime(std::time(nullptr)),
       response.content_type, keep_alive ? "keep-alive" : "close", request_id);
   const auto out = std::back_inserter(head);
-  for (const auto& [name, value] : response.headers) fmt::format_to(out, "{}: {}\r\n", name, value);
+  for (const Headers* headers : {&response.headers, &more}) {
+    for (const auto& [name, value] : *headers) fmt::format_to(out, "{}: {}\r\n", name, value);
+  }
   if (framing == Framing::kContentLength) {
     fmt::format_to(out, "Content-Length: {}\r\n", response.body.size());
   } else if (framing == Framing::kChunked) {

@@ -17,7 +17,7 @@ enum class Framing : std::uint8_t {
 
 // The status line and headers, with the blank line that ends them.
 std::string format_head(const Response& response, Framing framing, bool keep_alive,
-                        std::string_view request_id);
+                        std::string_view request_id, const Headers& more = {});
 
 // Frames `data` in place. Empty data gives no chunk, as that would end the body.
 void make_chunk(std::string& data, bool last);

@@ -1,5 +1,6 @@
 #include "server/openai/errors.h"
 
+#include "server/access/denials.h"
 #include "server/json/writer.h"
 
 namespace sluice::server::openai {
@@ -11,6 +12,8 @@ struct ErrorKind {
 };
 
 ErrorKind kind_of(const RequestError& error) {
+  if (is<Unauthenticated>(error)) return {"authentication_error", "invalid_api_key"};
+  if (is<RateLimited>(error)) return {"rate_limit_error", "rate_limit_exceeded"};
   switch (error.fault()) {
     case Fault::kInvalid: return {"invalid_request_error", ""};
     case Fault::kContextOverflow: return {"invalid_request_error", "context_length_exceeded"};

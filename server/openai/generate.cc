@@ -85,7 +85,7 @@ class WholeReply final : public http::PendingResponse {
 RequestError in_clients_words(const RequestError& error, Api api, const json::Value& body) {
   std::string field = error.field();
   if (field == "max_tokens" && body["max_completion_tokens"]) field = "max_completion_tokens";
-  if (field == "logprobs" && api == Api::kChat) field = "top_logprobs";
+  if (field == "logprobs" && api == Api::kChat && body["top_logprobs"]) field = "top_logprobs";
   if (field == error.field()) return error;
   const std::string_view complaint = std::string_view(error.what()).substr(error.field().size());
   return {error.fault(), field, "{}{}", field, complaint};
@@ -98,7 +98,9 @@ http::Reply generate(Api api, Pipeline& pipeline, const http::Request& request) 
   const json::Value body = document.root();
   ParsedRequest parsed =
       api == Api::kChat ? parse_chat_request(body) : parse_completion_request(body);
+  parsed.generation.tenant = request.tenant;
   parsed.generation.id = request.id;
+  parsed.generation.trace_id = request.trace_id;
   parsed.generation.arrival = request.arrival;
   const LogprobWriter logprobs(pipeline.text_model().tokenizer, parsed.reply.tokens_as_ids,
                                parsed.generation.options.skip_special_tokens);

@@ -2,11 +2,10 @@
 #include "server/excerpt.h"
 #include "server/json/writer.h"
 #include "server/openai/requests.h"
+#include "server/validation.h"
 
 namespace sluice::server::openai {
 namespace {
-
-constexpr std::size_t kMaxMessages = 100'000;
 
 std::string parse_part(const json::Value& part) {
   if (part.is_string()) return part.as<std::string>();

@@ -1,7 +1,11 @@
+import importlib
+import sys
+
 import pytest
+from grpc_tools import protoc
 from tokenizers import Tokenizer
 
-from tests.support.server import MODELS, Server, copy_model
+from tests.support.server import MODELS, ROOT, Server, copy_model
 
 
 @pytest.fixture(scope="session")
@@ -30,3 +34,21 @@ def slow_model(tmp_path_factory):
         max_position_embeddings=131072,
     )
     return folder, "--load-format", "dummy", "--max-num-batched-tokens", 64, "--threads", 1
+
+
+@pytest.fixture(scope="session")
+def generated(tmp_path_factory):
+    """gRPC stubs, made from proto/ as a user would."""
+    folder = tmp_path_factory.mktemp("stubs")
+    outputs = [f"--python_out={folder}", f"--grpc_python_out={folder}"]
+    assert (
+        protoc.main(["protoc", f"-I{ROOT / 'proto'}", *outputs, "sluice/v1/inference.proto"]) == 0
+    )
+    sys.path.insert(0, str(folder))
+    yield importlib.import_module("sluice.v1.inference_pb2_grpc")
+    sys.path.remove(str(folder))
+
+
+@pytest.fixture(scope="session")
+def pb(generated):
+    return importlib.import_module("sluice.v1.inference_pb2")

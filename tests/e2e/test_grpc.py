@@ -1,9 +1,7 @@
 """The gRPC service, through grpcio and stubs that are generated from proto/ as a user would."""
 
-import importlib
 import signal
 import subprocess
-import sys
 from contextlib import contextmanager
 
 import grpc
@@ -14,9 +12,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
-from grpc_tools import protoc
 
-from tests.support.server import BINARY, MODELS, PATIENCE, ROOT, Server, wait_for
+from tests.support.server import BINARY, MODELS, PATIENCE, Server, wait_for
 
 pytestmark = pytest.mark.grpc
 
@@ -35,23 +32,6 @@ def ids(*tokens):
 def chat(*turns, **options):
     messages = [{"role": f"ROLE_{role.upper()}", "content": text} for role, text in turns]
     return {"chat": {"messages": messages, **options}}
-
-
-@pytest.fixture(scope="module")
-def generated(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stubs")
-    outputs = [f"--python_out={folder}", f"--grpc_python_out={folder}"]
-    assert (
-        protoc.main(["protoc", f"-I{ROOT / 'proto'}", *outputs, "sluice/v1/inference.proto"]) == 0
-    )
-    sys.path.insert(0, str(folder))
-    yield importlib.import_module("sluice.v1.inference_pb2_grpc")
-    sys.path.remove(str(folder))
-
-
-@pytest.fixture(scope="module")
-def pb(generated):
-    return importlib.import_module("sluice.v1.inference_pb2")
 
 
 @pytest.fixture(scope="module")

@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "server/access/denials.h"
+#include "server/access/gate.h"
 #include "server/generation_config.h"
 #include "server/http/wire.h"
 #include "server/json/reader.h"
@@ -139,6 +141,36 @@ TEST_CASE("a bad generation config is reported with its file and cause") {
   CHECK_THROWS_WITH(load(R"({"top_p": 2})"), ContainsSubstring(".json: top_p must be between"));
   CHECK_THROWS_WITH(load(R"({"eos_token_id": "x"})"),
                     ContainsSubstring(".json: eos_token_id must"));
+}
+
+TEST_CASE("a key may spend a minute's requests at once, and earns them back evenly") {
+  using namespace std::chrono_literals;
+  Gate gate({}, {.requests_per_minute = 3});
+  const auto wait_at = [&](std::chrono::milliseconds time) {
+    try {
+      std::ignore = gate.admit(0, Gate::Clock::time_point(time));
+      return 0L;
+    } catch (const RateLimited& refusal) {
+      return refusal.wait().count();
+    }
+  };
+  for (const auto start : {1s, 3600s}) {
+    for (int i = 0; i < 3; ++i) CHECK(wait_at(start) == 0);
+    CHECK(wait_at(start) == 20'000);
+    CHECK(wait_at(start + 19s) == 1000);
+    CHECK(wait_at(start + 20s) == 0);
+    CHECK(wait_at(start + 20s) == 20'000);
+  }
+}
+
+TEST_CASE("a request that one of a key's limits refuses does not count against the other") {
+  Gate gate({}, {.requests_per_minute = 2, .concurrent_requests = 1});
+  const Gate::Clock::time_point now{};
+  Quota::Place first = gate.admit(0, now);
+  CHECK_THROWS_WITH(gate.admit(0, now), ContainsSubstring("concurrent"));
+  first.reset();
+  CHECK(gate.admit(0, now) != nullptr);
+  for (int i = 0; i < 2; ++i) CHECK_THROWS_WITH(gate.admit(0, now), ContainsSubstring("a minute"));
 }
 
 }  // namespace

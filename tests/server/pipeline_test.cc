@@ -60,7 +60,11 @@ class ScriptedExecutor final : public scheduler::Executor {
 };
 
 struct Rig {
-  explicit Rig(const std::string& script) {
+  explicit Rig(const std::string& script, std::size_t max_buffered_bytes = 1 << 20)
+      : pipeline(load_text_model({.model_dir = "tests/fixtures/models/llama"}), executor,
+                 {.model_names = {"tiny"},
+                  .max_buffered_output_bytes = max_buffered_bytes,
+                  .step_loop = {.stall_timeout = 20ms}}) {
     executor.script = pipeline.tokenize(script, /*add_special_tokens=*/false);
   }
 
@@ -73,9 +77,7 @@ struct Rig {
   }
 
   ScriptedExecutor executor;
-  Pipeline pipeline{load_text_model({.model_dir = "tests/fixtures/models/llama"}),
-                    executor,
-                    {.model_names = {"tiny"}, .step_loop = {.stall_timeout = 20ms}}};
+  Pipeline pipeline;
 };
 
 std::vector<Delta> read_all(Generation& generation) {
@@ -132,6 +134,17 @@ TEST_CASE("a reader that lags is woken once and gets one delta") {
   CHECK(deltas[0].tokens.size() == 50);
   CHECK(lagging->finished());
   CHECK(wakes == 1);
+}
+
+TEST_CASE("a reader that lags too far fails alone") {
+  Rig rig(" the", 5000);
+  const auto lagging = rig.start({.max_tokens = 200});
+  CHECK(eventually([&] {
+    return has_metric(rig.pipeline, "num_requests_waiting", 0) &&
+           has_metric(rig.pipeline, "num_requests_running", 0);
+  }));
+  CHECK(read_all(*rig.start({.max_tokens = 5})).at(0).tokens.size() == 5);
+  CHECK_THROWS_WITH(lagging->wait(), ContainsSubstring("5000 bytes"));
 }
 
 TEST_CASE("a dropped generation is cancelled and wakes nobody") {
