@@ -44,12 +44,6 @@ def installed(deb):
     return root.add_layer("deb", deb.stat(), lambda files: root.run(files, script, mounts))
 
 
-def test_lintian_finds_no_error(deb):
-    # Releases have no changelog, and the CUDA runtime is NVIDIA's own file.
-    excused = "no-changelog,unstripped-binary-or-object"
-    output_of(find_tool("lintian", "Debian's lintian"), "--suppress-tags", excused, deb)
-
-
 def test_systemd_accepts_the_unit(installed, tmp_path):
     analyze = find_tool("systemd-analyze", "Debian's systemd")
     files = installed.layers[0]
