@@ -12,6 +12,7 @@
 #include "engine/parallel/cluster.h"
 #include "server/grpc/server.h"
 #include "server/http_front_end.h"
+#include "server/request_log.h"
 
 namespace sluice::cli {
 namespace {
@@ -20,6 +21,9 @@ using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
 constexpr bool kGrpcIsBuilt = SLUICE_GRPC;
+
+// How long after --shutdown-timeout the step under way may take to end.
+constexpr std::chrono::seconds kLastStepLimit{10};
 
 Setter port_or_off(ServeOptions& options) {
   return [&options](std::string_view value) {
@@ -42,21 +46,27 @@ std::optional<int> choose_grpc_port(const ServeOptions& options) {
   return port;
 }
 
-// The listeners. To destroy them is to close every connection.
+// The listeners of a model that has loaded. To destroy them is to close every connection.
 class FrontEnds {
  public:
-  FrontEnds(server::Pipeline& pipeline, const server::http::ServerOptions& http,
+  FrontEnds(server::Pipeline& pipeline, std::unique_ptr<server::http::Server> http,
+            [[maybe_unused]] const server::ListenOptions& listen,
             [[maybe_unused]] std::optional<int> grpc_port)
-      : http_(server::serve_http(pipeline, http)), addresses_(http_->url()) {
+      : http_(std::move(http)), addresses_(http_->url()) {
 #if SLUICE_GRPC
     if (grpc_port) {
-      grpc_.emplace(pipeline, server::GrpcOptions{.host = http.host, .port = *grpc_port});
-      addresses_ += " and grpc://" + join_host_port(http.host, grpc_->port());
+      grpc_.emplace(pipeline, listen, *grpc_port);
+      addresses_ += fmt::format(" and {}://{}", listen.tls ? "grpcs" : "grpc",
+                                join_host_port(listen.host, grpc_->port()));
     }
 #endif
+    server::serve_http(*http_, pipeline);  // last, since /ready speaks for both
   }
 
   const std::string& addresses() const { return addresses_; }
+
+  // Has clients take their next requests to a new connection, and so perhaps to another replica.
+  void stop_keeping_alive() { http_->stop_keeping_alive(); }
 
   // Lets replies that are complete reach their clients.
   void flush() {  // NOLINT(readability-make-member-function-const): it is, without gRPC
@@ -82,6 +92,103 @@ int follow(const ModelOptions& model, const engine::parallel::ClusterOptions& cl
   return EXIT_SUCCESS;
 }
 
+// A step cannot be interrupted, so one that never ends is left behind.
+void drain(server::Pipeline& pipeline, std::chrono::milliseconds timeout, int status_if_stuck) {
+  const std::future<void> drained =
+      std::async(std::launch::async, [&] { pipeline.drain(timeout); });
+  if (drained.wait_for(timeout + kLastStepLimit) == std::future_status::ready) return;
+  log::error("the engine is stuck in a step; exiting without it");
+  std::_Exit(status_if_stuck);
+}
+
+void start_logging(const ServeOptions& options) {
+  log::set_level(options.log_level);
+  log::set_format(options.log_format);
+  log::write_in_background();
+  if (options.log_generations) server::set_generation_log_level(log::Level::kInfo);
+  for (const std::string& notice : options.notices) log::warning("{}", notice);
+}
+
+int serve(const ServeOptions& options) {
+  const Clock::time_point started = Clock::now();
+  ModelOptions model_options = options.model;
+  engine::parallel::ClusterOptions cluster = resolve(options.nodes, model_options.engine.layout);
+  if (cluster.node > 0) return follow(model_options, cluster);
+  if (model_options.engine.layout.nodes > 1) {
+    check_can_listen(cluster.listen_host, cluster.leader_port, "--master-port", "--master-addr");
+  }
+  std::atomic<bool> a_node_is_leaving = false;
+  cluster.on_leave = [&a_node_is_leaving] {
+    a_node_is_leaving = true;
+    Interruption::wake();
+  };
+
+  const std::optional<int> grpc_port = choose_grpc_port(options);
+  check_can_listen(options.http.host, options.http.port, "--port");
+  if (grpc_port) check_can_listen(options.http.host, *grpc_port, "--grpc-port");
+
+  server::ListenOptions listen = options.http;
+  server::PipelineOptions pipeline_options = options.pipeline;
+  apply_access(options.access, listen, pipeline_options);
+  server::AccessLog access_log(options.no_access_log ? log::Level::kDebug : log::Level::kInfo);
+  listen.on_exchange = std::ref(access_log);
+  std::unique_ptr<server::http::Server> http = server::listen_while_loading(listen);
+  LoadedModel model = load_model(model_options, cluster);
+
+  std::promise<std::string> failure;
+  if (pipeline_options.model_names.empty()) pipeline_options.model_names = {options.model.model};
+  pipeline_options.step_loop.on_failure = [&failure](const std::string& cause) {
+    failure.set_value(cause);
+    Interruption::wake();
+  };
+  std::future<std::string> cause = failure.get_future();
+
+  const Interruption interruption({SIGINT, SIGTERM});
+  server::Pipeline pipeline(std::move(model.text), *model.executor, std::move(pipeline_options));
+  access_log.count_in(pipeline.metrics());
+  FrontEnds front_ends(pipeline, std::move(http), listen, grpc_port);
+  log::info("ready after {:.2f} s: serving {} at {}", Seconds(Clock::now() - started).count(),
+            pipeline.model_name(), front_ends.addresses());
+
+  interruption.wait();
+  front_ends.stop_keeping_alive();
+  if (interruption.requested() || a_node_is_leaving) {
+    log::info("shutting down: requests have {:g} s to finish; a second signal exits at once",
+              Seconds(options.shutdown_delay + options.shutdown_timeout).count());
+    if (options.shutdown_delay.count() > 0) {
+      pipeline.announce_shutdown();
+      cause.wait_for(options.shutdown_delay);
+    }
+    drain(pipeline, options.shutdown_timeout, EXIT_SUCCESS);
+  } else {
+    drain(pipeline, {}, EXIT_FAILURE);
+  }
+  front_ends.flush();
+  if (cause.wait_for(Seconds(0)) == std::future_status::ready) {
+    throw Error("the engine failed: {}", cause.get());
+  }
+  return EXIT_SUCCESS;
+}
+
+Flags lifecycle_flags(ServeOptions& options) {
+  return {
+      {"stall-timeout", "SECONDS",
+       "Fail /live when work waits and no layer completes (default: 60)",
+       seconds(options.pipeline.step_loop.stall_timeout, 0.001)},
+      {"shutdown-delay", "SECONDS", "After SIGTERM, fail /ready but take requests (default: 0)",
+       seconds(options.shutdown_delay, 0)},
+      {"shutdown-timeout", "SECONDS", "How long requests may finish after that (default: 25)",
+       seconds(options.shutdown_timeout, 0)},
+      log_level_flag(options.log_level),
+      {"log-format", "FORMAT", "text or json (default: text)",
+       one_of(options.log_format, {{"text", log::Format::kText}, {"json", log::Format::kJson}})},
+      {"disable-uvicorn-access-log", "", "Do not log each request's path and status",
+       toggle(options.no_access_log)},
+      {"enable-log-requests", "", "Log each generation's token counts, but never its text",
+       toggle(options.log_generations)},
+  };
+}
+
 }  // namespace
 
 Flags flags_for(ServeOptions& options) {
@@ -102,79 +209,31 @@ Flags flags_for(ServeOptions& options) {
        text(options.model.engine.expert_trace)},
       {"enable-prefix-caching", "", "Reuse the KV cache of shared prefixes (default: on)",
        toggle(pipeline.step_loop.prefix_caching)},
-      {"max-num-queued-reqs", "N", "Requests that may wait (default: 4096)",
-       integer(pipeline.step_loop.max_queued_requests, 1)},
-      {"max-num-queued-tokens", "N", "Prompt tokens that may wait (default: 16M)",
-       integer(pipeline.step_loop.max_queued_tokens, 1, kMaxInt64)},
-      {"max-logprobs", "N", "Alternatives that a request may ask for (default: 20)",
-       integer(pipeline.max_logprobs, 0)},
       {"allow-special-tokens-in-messages", "", "Let user and tool text spell special tokens",
        toggle(pipeline.allow_special_tokens_in_messages)},
-      {"max-body-bytes", "SIZE", "The largest HTTP request (default: 32M)",
-       integer(options.http.max_body_bytes, 1, kMaxInt)},
-      {"idle-timeout", "SECONDS", "Close a connection with no request (default: 75)",
-       seconds(options.http.idle_timeout, 0.001)},
-      {"transfer-timeout", "SECONDS", "Drop a client that stops sending or reading (default: 60)",
-       seconds(options.http.transfer_timeout, 0.001)},
-      {"stall-timeout", "SECONDS", "Fail /health when no layer completes (default: 60)",
-       seconds(pipeline.step_loop.stall_timeout, 0.001)},
-      {"shutdown-timeout", "SECONDS", "How long requests may finish after SIGTERM (default: 25)",
-       seconds(options.shutdown_timeout, 0)},
-      log_level_flag(options.log_level),
   };
-  return model_flags(options.model) + layout_flags(options.model.engine) + own +
-         node_flags(options.nodes) + fixed_vllm_flags();
+  return model_flags(options.model) + grouped("Serving", own) +
+         grouped("Access", access_flags(options.access)) +
+         grouped("Limits", limit_flags(options.http, pipeline)) +
+         grouped("Health and logs", lifecycle_flags(options)) +
+         grouped("Several GPUs and hosts",
+                 layout_flags(options.model.engine) + node_flags(options.nodes)) +
+         vllm_flags(options.notices);
 }
 
 int run(const ServeOptions& options) {
-  const Clock::time_point started = Clock::now();
-  log::set_level(options.log_level);
-  std::signal(SIGPIPE, SIG_IGN);  // a log reader that goes away must not stop the server
-
-  ModelOptions model_options = options.model;
-  engine::parallel::ClusterOptions cluster = resolve(options.nodes, model_options.engine.layout);
-  if (cluster.node > 0) return follow(model_options, cluster);
-  if (model_options.engine.layout.nodes > 1) {
-    check_can_listen(cluster.listen_host, cluster.leader_port, "--master-port", "--master-addr");
+  std::signal(SIGPIPE, SIG_IGN);  // a client or log reader that goes away must not stop the server
+  start_logging(options);
+  try {
+    const int status = serve(options);
+    log::flush();
+    return status;
+  } catch (const std::exception& error) {
+    log::flush();
+    if (options.log_format == log::Format::kText) throw;
+    log::error("{}", error.what());
+    return EXIT_FAILURE;
   }
-  std::atomic<bool> a_node_is_leaving = false;
-  cluster.on_leave = [&a_node_is_leaving] {
-    a_node_is_leaving = true;
-    Interruption::wake();
-  };
-
-  const std::optional<int> grpc_port = choose_grpc_port(options);
-  check_can_listen(options.http.host, options.http.port, "--port");
-  if (grpc_port) check_can_listen(options.http.host, *grpc_port, "--grpc-port");
-  LoadedModel model = load_model(model_options, cluster);
-
-  std::promise<std::string> failure;
-  server::PipelineOptions pipeline_options = options.pipeline;
-  if (pipeline_options.model_names.empty()) pipeline_options.model_names = {options.model.model};
-  pipeline_options.step_loop.on_failure = [&failure](const std::string& cause) {
-    failure.set_value(cause);
-    Interruption::wake();
-  };
-  std::future<std::string> cause = failure.get_future();
-
-  const Interruption interruption({SIGINT, SIGTERM});
-  server::Pipeline pipeline(std::move(model.text), *model.executor, std::move(pipeline_options));
-  FrontEnds front_ends(pipeline, options.http, grpc_port);
-  log::info("ready after {:.2f} s: serving {} at {}", Seconds(Clock::now() - started).count(),
-            pipeline.model_name(), front_ends.addresses());
-
-  interruption.wait();
-  const bool graceful = interruption.requested() || a_node_is_leaving;
-  if (graceful) {
-    log::info("shutting down: requests have {:g} s to finish; a second signal exits at once",
-              Seconds(options.shutdown_timeout).count());
-  }
-  pipeline.drain(graceful ? options.shutdown_timeout : std::chrono::seconds(0));
-  front_ends.flush();
-  if (cause.wait_for(Seconds(0)) == std::future_status::ready) {
-    throw Error("the engine failed: {}", cause.get());
-  }
-  return EXIT_SUCCESS;
 }
 
 }  // namespace sluice::cli

@@ -2,12 +2,15 @@
 
 #include <chrono>
 #include <optional>
+#include <string>
+#include <vector>
 
-#include "base/log.h"
+#include "base/log_record.h"
 #include "cli/cluster.h"
+#include "cli/flags/access.h"
 #include "cli/flags/flag.h"
 #include "cli/model.h"
-#include "server/http/server.h"
+#include "server/listen_options.h"
 #include "server/pipeline.h"
 
 namespace sluice::cli {
@@ -16,12 +19,18 @@ struct ServeOptions {
   ModelOptions model;
   NodeOptions nodes;
   server::PipelineOptions pipeline;
-  server::http::ServerOptions http;
+  server::ListenOptions http;
+  AccessOptions access;
   bool grpc = true;
   std::optional<int> grpc_port;
+  std::chrono::milliseconds shutdown_delay{0};
   // Just inside the 30 s that Kubernetes allows by default.
   std::chrono::milliseconds shutdown_timeout = std::chrono::seconds(25);
   log::Level log_level = log::Level::kInfo;
+  log::Format log_format = log::Format::kText;
+  bool no_access_log = false;
+  bool log_generations = false;
+  std::vector<std::string> notices;  // about flags that have no effect here
 };
 
 Flags flags_for(ServeOptions& options);

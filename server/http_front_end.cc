@@ -1,5 +1,7 @@
 #include "server/http_front_end.h"
 
+#include <functional>
+
 #include "server/http/router.h"
 #include "server/openai/errors.h"
 #include "server/openai/routes.h"
@@ -8,10 +10,24 @@
 namespace sluice::server {
 namespace {
 
-http::Response health(const Pipeline& pipeline) {
+using http::Audience;
+using http::Request;
+using http::Response;
+using Handler = std::function<Response(const Request&)>;
+
+// Workers may all be busy, and a probe that is late counts as failed.
+constexpr http::RunOn kAtOnce = http::RunOn::kIoThread;
+
+Response ok(const Request& /*request*/) { return {.body = R"({"status":"ok"})"}; }
+
+Response still_loading(const Request& /*request*/) {
+  throw RequestError(Fault::kUnavailable, "", "the model is still loading");
+}
+
+Response ready(Health health, const Request& request) {
   const char* trouble = "the engine has stopped";
-  switch (pipeline.health()) {
-    case Health::kServing: return {.body = R"({"status":"ok"})"};
+  switch (health) {
+    case Health::kServing: return ok(request);
     case Health::kDraining: trouble = "the server is shutting down"; break;
     case Health::kStalled: trouble = "requests are waiting and the engine is not advancing"; break;
     case Health::kStopped: break;
@@ -19,25 +35,45 @@ http::Response health(const Pipeline& pipeline) {
   throw RequestError(Fault::kUnavailable, "", "{}", trouble);
 }
 
-http::Response metrics(Pipeline& pipeline) {
-  return {.content_type = "text/plain; version=0.0.4; charset=utf-8",
-          .body = pipeline.render_metrics()};
+// To restart a server that drains would cut off the replies that it is finishing.
+Response live(Health health, const Request& request) {
+  return health == Health::kDraining ? ok(request) : ready(health, request);
 }
 
-http::Response version() { return {.body = R"({"version":")" SLUICE_VERSION R"("})"}; }
+Response version(const Request& /*request*/) {
+  return {.body = R"({"version":")" SLUICE_VERSION R"("})"};
+}
+
+http::Router router_with(const Handler& is_live, const Handler& is_ready, const Handler& metrics) {
+  http::Router router(openai::error_body);
+  router.add({"GET", "/live", kAtOnce, is_live, Audience::kAnyone});
+  for (const char* path : {"/ready", "/health", "/ping"}) {
+    router.add({"GET", path, kAtOnce, is_ready, Audience::kAnyone});
+  }
+  router.add({"GET", "/metrics", kAtOnce, metrics, Audience::kMonitors});
+  router.add({"GET", "/version", kAtOnce, version});
+  return router;
+}
 
 }  // namespace
 
-std::unique_ptr<http::Server> serve_http(Pipeline& pipeline, const http::ServerOptions& options) {
-  using http::Request;
-  constexpr http::RunOn kAtOnce = http::RunOn::kIoThread;
-  http::Router router(openai::error_body);
-  router.add({"GET", "/health", kAtOnce, [&pipeline](const Request&) { return health(pipeline); }});
-  router.add(
-      {"GET", "/metrics", kAtOnce, [&pipeline](const Request&) { return metrics(pipeline); }});
-  router.add({"GET", "/version", kAtOnce, [](const Request&) { return version(); }});
+std::unique_ptr<http::Server> listen_while_loading(const ListenOptions& options) {
+  static WorkerPool no_workers(0);
+  http::Router router = router_with(ok, still_loading, still_loading);
+  for (const char* method : {"GET", "POST"}) router.add({method, "*", kAtOnce, still_loading});
+  return std::make_unique<http::Server>(options, std::move(router), no_workers);
+}
+
+void serve_http(http::Server& server, Pipeline& pipeline) {
+  http::Router router =
+      router_with([&pipeline](const Request& request) { return live(pipeline.health(), request); },
+                  [&pipeline](const Request& request) { return ready(pipeline.health(), request); },
+                  [&pipeline](const Request& /*request*/) -> Response {
+                    return {.content_type = "text/plain; version=0.0.4; charset=utf-8",
+                            .body = pipeline.render_metrics()};
+                  });
   openai::add_routes(router, pipeline);
-  return std::make_unique<http::Server>(options, std::move(router), pipeline.workers());
+  server.reroute(std::move(router), pipeline.workers());
 }
 
 }  // namespace sluice::server

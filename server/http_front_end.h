@@ -1,16 +1,20 @@
-// The HTTP face of a pipeline: the OpenAI routes, /health and /metrics.
+// The HTTP face of a server: the probes, /metrics and the OpenAI routes.
 #pragma once
 
 #include <memory>
 
 #include "server/http/server.h"
+#include "server/listen_options.h"
 
 namespace sluice::server {
 
 class Pipeline;
 
-// Listens until the result is destroyed, which must be before `pipeline` is. Throws Error if the
-// address cannot be bound.
-std::unique_ptr<http::Server> serve_http(Pipeline& pipeline, const http::ServerOptions& options);
+// Listens before there is a model, which can take many minutes: /live succeeds, and what needs the
+// model is refused with 503. Throws Error if the address cannot be bound.
+std::unique_ptr<http::Server> listen_while_loading(const ListenOptions& options);
+
+// Turns such a server over to `pipeline`, which must outlive it. No connection is dropped.
+void serve_http(http::Server& server, Pipeline& pipeline);
 
 }  // namespace sluice::server

@@ -16,14 +16,19 @@ LiveRequests::Ticket LiveRequests::enter() {
   return Ticket(this);
 }
 
+void LiveRequests::announce_closing() {
+  const std::lock_guard lock(mutex_);
+  announced_ = true;
+}
+
 void LiveRequests::close() {
   const std::lock_guard lock(mutex_);
   closed_ = true;
 }
 
-bool LiveRequests::closed() const {
+bool LiveRequests::closing() const {
   const std::lock_guard lock(mutex_);
-  return closed_;
+  return announced_ || closed_;
 }
 
 int LiveRequests::wait_until_none(std::chrono::milliseconds timeout) {

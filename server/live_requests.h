@@ -20,8 +20,10 @@ class LiveRequests {
   // Throws Fault::kUnavailable after close().
   Ticket enter();
 
+  // Warns that close() is coming. Requests may still enter.
+  void announce_closing();
   void close();
-  bool closed() const;
+  bool closing() const;  // after either
 
   // Returns how many are still live.
   int wait_until_none(std::chrono::milliseconds timeout);
@@ -30,6 +32,7 @@ class LiveRequests {
   mutable std::mutex mutex_;
   std::condition_variable emptied_;
   int count_ = 0;
+  bool announced_ = false;
   bool closed_ = false;
 };
 

@@ -5,13 +5,17 @@
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <fstream>
 #include <mutex>
 #include <numeric>
 #include <utility>
 #include <vector>
+
+#include "base/log_record.h"
 
 namespace sluice::server {
 namespace {
@@ -105,6 +109,19 @@ void publish(Registry& registry, const scheduler::LayerLoad& load) {
       .Set(tokens == 0 ? 1 : busiest / static_cast<double>(tokens));
 }
 
+double unix_time() noexcept {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+const double kProcessStart = unix_time();
+
+double resident_bytes() {
+  double virtual_pages = 0;
+  double resident_pages = 0;
+  std::ifstream("/proc/self/statm") >> virtual_pages >> resident_pages;
+  return resident_pages * static_cast<double>(::sysconf(_SC_PAGESIZE));
+}
+
 }  // namespace
 
 struct Metrics::Instruments {
@@ -116,6 +133,12 @@ struct Metrics::Instruments {
                              {{"finished_reason", reason}});
   }
 
+  Counter& exchanges(Protocol protocol, int status) {
+    return registry.counter(
+        "sluice_requests_total", "Requests that have ended, less probes and scrapes.",
+        {{"protocol", std::string(name_of(protocol))}, {"code", std::to_string(status)}});
+  }
+
   Registry registry;
   Buckets lengths;
   std::mutex render_mutex;
@@ -124,7 +147,16 @@ struct Metrics::Instruments {
   Gauge& waiting = registry.gauge("vllm:num_requests_waiting", "Sequences queued or preempted.");
   Gauge& kv_usage =
       registry.gauge("vllm:kv_cache_usage_perc", "Share of KV blocks in use, 0 to 1.");
+  Gauge& adapters = registry.gauge(
+      "vllm:lora_requests_info", "LoRA adapters in use. The value is a time.",
+      {{"max_lora", "0"}, {"running_lora_adapters", ""}, {"waiting_lora_adapters", ""}});
+  Gauge& waiting_tokens =
+      registry.gauge("sluice_waiting_tokens", "Prompt tokens of the sequences that wait.");
+  Gauge& memory = registry.gauge("process_resident_memory_bytes", "Resident host memory.");
+  Gauge& start_time = registry.gauge("process_start_time_seconds", "When the server started.");
 
+  Counter& dropped_lines =
+      registry.counter("sluice_log_lines_dropped_total", "Log lines lost to a slow reader.");
   Counter& prompt_tokens = registry.counter("vllm:prompt_tokens_total", "Prompt tokens read.");
   Counter& generated_tokens = registry.counter("vllm:generation_tokens_total", "Tokens generated.");
   Counter& preemptions = registry.counter("vllm:num_preemptions_total", "Sequences preempted.");
@@ -174,6 +206,12 @@ Metrics::Metrics(const std::string& model_name, const scheduler::Capacity& capac
                         {"num_gpu_blocks", std::to_string(capacity.num_blocks)},
                         {"enable_prefix_caching", prefix_caching ? "True" : "False"}};
   instruments_->registry.gauge("vllm:cache_config_info", "The KV cache's shape.", cache).Set(1);
+  instruments_->adapters.Set(unix_time());
+  instruments_->start_time.Set(kProcessStart);
+  // A series that is born at 1 shows no increase, so those that alerts watch start at 0.
+  for (const int status : {200, 401, 429, 500, 503})
+    instruments_->exchanges(Protocol::kHttp, status);
+  for (const int status : {0, 8, 13, 14, 16}) instruments_->exchanges(Protocol::kGrpc, status);
 }
 
 Metrics::~Metrics() = default;
@@ -214,6 +252,10 @@ void Metrics::record_request(int longest_choice) {
   instruments_->longest_output.Observe(longest_choice);
 }
 
+void Metrics::record_exchange(Protocol protocol, int status) {
+  instruments_->exchanges(protocol, status).Increment();
+}
+
 std::string Metrics::render(const scheduler::Stats& stats,
                             std::span<const scheduler::LayerLoad> experts) {
   Instruments& all = *instruments_;
@@ -221,6 +263,9 @@ std::string Metrics::render(const scheduler::Stats& stats,
   all.running.Set(stats.running);
   all.waiting.Set(stats.waiting);
   all.kv_usage.Set(stats.kv_usage());
+  all.waiting_tokens.Set(static_cast<double>(stats.waiting_tokens));
+  all.memory.Set(resident_bytes());
+  catch_up(all.dropped_lines, log::dropped_lines());
   catch_up(all.preemptions, stats.preemptions);
   catch_up(all.prefix_queries, stats.prefix_queries);
   catch_up(all.prefix_hits, stats.prefix_hits);

@@ -8,6 +8,7 @@
 #include "scheduler/executor.h"
 #include "scheduler/request.h"
 #include "scheduler/stats.h"
+#include "server/request_log.h"
 
 namespace sluice::server {
 
@@ -38,6 +39,7 @@ class Metrics {
   void record_generated(int tokens);
   void record_sequence(const Sequence& sequence);
   void record_request(int longest_choice);
+  void record_exchange(Protocol protocol, int status);
 
   // In Prometheus's text format.
   std::string render(const scheduler::Stats& stats, std::span<const scheduler::LayerLoad> experts);

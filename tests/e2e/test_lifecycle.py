@@ -1,13 +1,15 @@
-"""Disconnects, overload, slow readers and shutdown."""
+"""Loading, disconnects, overload, slow readers, stalls and shutdown."""
 
+import http.client
 import json
 import signal
 import socket
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 
-from tests.support.server import PATIENCE, Reply, Server, wait_for
+from tests.support.cluster import cluster, free_port, node_flags
+from tests.support.server import PATIENCE, Process, Reply, Server, wait_for
 
 COMPLETIONS = "/v1/completions"
 ENDLESS = {"prompt": [5], "max_tokens": 130_000, "ignore_eos": True}
@@ -81,7 +83,8 @@ def test_full_queue_refuses_early_and_priority_orders_the_rest(one_slot):
 def test_probes_answer_during_a_long_prefill(one_slot):
     with begin(one_slot, LONG_PROMPT):
         one_slot.wait_for_load(running=1)
-        assert one_slot.get("/health").status == 200
+        for probe in ("/live", "/ready", "/health", "/ping"):
+            assert one_slot.get(probe).json() == {"status": "ok"}
         assert one_slot.metric("num_requests_running") == 1
     one_slot.wait_until_idle()
 
@@ -102,9 +105,65 @@ def test_a_client_that_stops_reading_delays_nobody_and_is_dropped(slow_model):
         server.wait_until_idle()
 
 
+@pytest.mark.grpc
+def test_a_server_that_is_loading_is_live_but_not_ready():
+    """It cannot finish loading until its second node has come."""
+    port, flags = free_port(), ("-tp", 2, *node_flags(2))
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)
+
+    def ask(path, body=None):
+        connection.request("POST" if body else "GET", path, body and json.dumps(body))
+        return Reply.of(connection.getresponse())
+
+    def connected():
+        with suppress(ConnectionRefusedError):
+            connection.connect()
+        return connection.sock
+
+    def while_loading(_):
+        wait_for(connected, "the port to open")
+        assert ask("/live").status == 200
+        for refusal in (ask("/ready"), ask("/health"), ask("/metrics"), ask(COMPLETIONS, SHORT)):
+            assert "loading" in refusal.error(503)["message"]
+            assert int(refusal.headers["retry-after"]) > 0
+        stack.enter_context(Process("llama", *flags, "--node-rank", 1))
+
+    with (
+        ExitStack() as stack,
+        Server("llama", *flags, "--port", port, meanwhile=while_loading),
+        closing(connection),
+    ):
+        assert ask("/ready").status == ask(COMPLETIONS, SHORT).status == 200
+
+
+@pytest.mark.grpc
+def test_live_fails_only_while_work_waits_on_an_engine_that_has_stopped():
+    flags = "-tp", 2, "--stall-timeout", 0.2, "--heartbeat-timeout", PATIENCE
+    with cluster("llama", *flags) as (leader, [follower]):
+        follower.process.send_signal(signal.SIGSTOP)
+        assert leader.get("/live").status == 200
+        with begin(leader, SHORT) as waiting:
+            wait_for(lambda: leader.get("/live").status == 503, "the stall to be noticed")
+            assert "not advancing" in leader.get("/live").error(503)["message"]
+            follower.process.send_signal(signal.SIGCONT)
+            assert waiting.getresponse().status == 200
+        wait_for(lambda: leader.get("/live").status == 200, "the server to recover")
+
+
 def terminate(server):
     server.process.send_signal(signal.SIGTERM)
     wait_for(lambda: server.get("/health").status == 503, "the server to go unready")
+
+
+def test_a_server_is_unready_but_serves_during_the_shutdown_delay():
+    with Server("llama", "--shutdown-delay", 10 * PATIENCE) as server:
+        assert server.post(COMPLETIONS, SHORT).headers["connection"] == "keep-alive"
+        terminate(server)
+        assert (server.get("/live").status, server.get("/ready").status) == (200, 503)
+        reply = server.post(COMPLETIONS, SHORT)
+        assert (reply.status, reply.headers["connection"]) == (200, "close")
+        server.process.send_signal(signal.SIGTERM)
+        server.process.wait(PATIENCE)
 
 
 def test_sigterm_lets_live_requests_finish(slow_model):
@@ -114,6 +173,7 @@ def test_sigterm_lets_live_requests_finish(slow_model):
             with begin(server, SHORT) as whole, begin(server, SHORT, stream=True) as streamed:
                 server.wait_for_load(running=1, waiting=2)
                 terminate(server)
+                assert server.get("/live").status == 200
                 refusal = server.post(COMPLETIONS, SHORT)
                 assert "shutting down" in refusal.error(503)["message"]
                 assert int(refusal.headers["retry-after"]) > 0

@@ -1,4 +1,7 @@
 import re
+from pathlib import Path
+
+import pytest
 
 from tests.support.server import ROOT, Server
 
@@ -28,6 +31,12 @@ def test_metrics_count_what_was_served():
         assert {name: server.metric(name, **labels) for name in expected} == expected
         for reason in ("stop", "length"):
             assert server.metric("request_success_total", finished_reason=reason) == 1
+        server.post("/v1/completions", {})
+        for code, count in {200: 2, 400: 1, 429: 0}.items():
+            assert server.metric("requests_total", "sluice_", protocol="http", code=code) == count
+        status = Path(f"/proc/{server.process.pid}/status").read_text()
+        resident = 1024 * int(re.search(r"VmRSS:\s*(\d+)", status)[1])
+        assert server.metric("resident_memory_bytes", "process_") == pytest.approx(resident, 0.2)
         phases = [f"request_{name}_time_seconds_sum" for name in ("queue", "prefill", "decode")]
         assert (
             0 < sum(map(server.metric, phases)) < server.metric("e2e_request_latency_seconds_sum")
@@ -38,5 +47,7 @@ def test_the_documented_metrics_are_the_exported_ones(server):
     reply = server.get("/metrics")
     assert reply.headers["content-type"].startswith("text/plain; version=0.0.4")
     exported = re.findall(r"^# TYPE (\S+)", reply.body.decode(), re.M)
-    documented = re.findall(r"^\| `(vllm:\w+)`", (ROOT / "docs/metrics.md").read_text(), re.M)
+    documented = re.findall(
+        r"^\| `(?!sluice_expert)([\w:]+)`", (ROOT / "docs/metrics.md").read_text(), re.M
+    )
     assert sorted(exported) == sorted(documented)

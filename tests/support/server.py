@@ -20,7 +20,7 @@ MODELS = ROOT / "tests/fixtures/models"
 BINARY = ROOT / os.environ.get("SLUICE_BIN", "build/sluice")
 PATIENCE = 120  # seconds; only ever reached by a failing test
 
-READY = re.compile(r"serving (.*) at http://(\S+):(\d+)(?: and grpc://(\S+))?\n")
+READY = re.compile(r'serving (.*) at https?://(\S+):(\d+)(?: and grpcs?://([^\s"]+))?(?:"})?\n')
 
 
 def wait_for(condition, what):
