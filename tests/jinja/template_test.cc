@@ -57,6 +57,7 @@ TEST_CASE("errors name the line") {
   CHECK_THROWS_WITH(render("{% for a in b %}\nx"), "line 2: expected 'endfor' before the end");
   CHECK_THROWS_WITH(render("\n{% include 'x' %}"), "line 2: unsupported tag 'include'");
   CHECK_THROWS_WITH(Template("{#\n#}{{ x | urlize }}"), "line 2: unsupported filter 'urlize'");
+  CHECK_THROWS_WITH(Template("\ncaf\xE9"), "line 2: the template is not valid UTF-8");
   CHECK_THROWS_WITH(render("\r\n{{ [1,\n a.b] }}"), "line 3: 'a' is undefined");
   CHECK_THROWS_WITH(render("{% macro m() %}\n{{ 'a' + 1 }}{% endmacro %}\n{{ m() }}"),
                     "line 2: cannot compute str + int");

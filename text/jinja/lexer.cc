@@ -6,6 +6,7 @@
 
 #include "text/jinja/error.h"
 #include "text/jinja/unicode.h"
+#include "text/utf8.h"
 
 namespace sluice::text::jinja {
 namespace {
@@ -299,6 +300,12 @@ class Lexer {
 
 }  // namespace
 
-std::vector<Token> tokenize(std::string_view source) { return Lexer(source).run(); }
+std::vector<Token> tokenize(std::string_view source) {
+  if (const std::size_t valid = utf8::valid_prefix(source); valid < source.size()) {
+    throw TemplateError("line {}: the template is not valid UTF-8",
+                        1 + std::ranges::count(source.substr(0, valid), '\n'));
+  }
+  return Lexer(source).run();
+}
 
 }  // namespace sluice::text::jinja
