@@ -72,8 +72,12 @@ def keep_asking(port, stream, stop):
     return texts
 
 
-def wait_for_traffic(server):
-    wait_for(lambda: server.metric("request_success_total") >= CLIENTS, "a replica to be used")
+def wait_for_traffic(server, clients):
+    def has_served():
+        assert not any(client.done() and client.result() for client in clients)
+        return server.metric("request_success_total") >= CLIENTS
+
+    wait_for(has_served, "a replica to be used")
 
 
 def test_a_rolling_restart_loses_no_request():
@@ -87,11 +91,11 @@ def test_a_rolling_restart_loses_no_request():
         stack.callback(stop.set)
         clients = [pool.submit(keep_asking, port, i % 2 == 0, stop) for i in range(CLIENTS)]
         for old in replicas:
-            wait_for_traffic(old)
+            wait_for_traffic(old, clients)
             old.process.send_signal(signal.SIGTERM)
             assert old.process.wait(PATIENCE) == 0
             assert "aborting" not in old.log()
-            wait_for_traffic(stack.enter_context(replica(old.port)))
+            wait_for_traffic(stack.enter_context(replica(old.port)), clients)
         stop.set()
         texts = [text for client in clients for text in client.result()]
     print(f"{len(texts)} requests")
