@@ -112,7 +112,7 @@ Flags flags_for(ChatOptions& options) {
   const Flags own = {
       {"system", "TEXT", "The system message", text(options.system)},
       {"max-tokens", "N", "The longest reply", integer(generation.max_tokens, 1)},
-      {"temperature", "X", "0 is greedy (default, as for the next four: the model's)",
+      {"temperature", "X", "0 is greedy; this and the next four follow the model if unset",
        real(generation.temperature, 0, 2)},
       {"top-p", "X", "Keep the best tokens up to this mass", real(generation.top_p, 0, 1)},
       {"top-k", "N", "Keep this many tokens; 0 keeps all", integer(generation.top_k, -1)},
@@ -123,7 +123,8 @@ Flags flags_for(ChatOptions& options) {
       {"seed", "N", "Makes replies repeatable", integer(generation.seed, 0, kMaxInt64)},
       log_level_flag(options.log_level),
   };
-  return model_flags(options.model) + layout_flags(options.model.engine) + own;
+  return model_flags(options.model) + grouped("Several GPUs", layout_flags(options.model.engine)) +
+         grouped("Conversation", own);
 }
 
 int run(const ChatOptions& options) {

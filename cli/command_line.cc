@@ -1,13 +1,17 @@
-// The only file that includes CLI11, which splits the arguments and lays out the help.
+// The only file that includes CLI11, which splits the arguments.
 #include "cli/command_line.h"
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <array>
+#include <cerrno>
+#include <cstdio>
 #include <optional>
+#include <system_error>
 
 #include "base/error.h"
 #include "cli/flags/config_file.h"
+#include "cli/flags/help.h"
 #include "cli/flags/vllm.h"
 
 namespace sluice::cli {
@@ -17,33 +21,70 @@ struct Subcommand {
   std::string_view name;
   std::string_view summary;
   bool takes_config = false;
-  Command (*parse)(const Subcommand&, std::vector<std::string>);
+  Flags (*flags)();  // to describe, never to set
+  Command (*parse)(const Subcommand&, const std::vector<std::string>&);
 };
 
-class HelpFormatter : public CLI::Formatter {
- public:
-  HelpFormatter() { column_width(38); }
-
-  // The positional argument is also a flag, and is listed there.
-  std::string make_positionals(const CLI::App* /*app*/) const override { return ""; }
-
-  std::string make_option_name(const CLI::Option* option, bool /*positional*/) const override {
-    const bool negatable = !option->get_fnames().empty();
-    return (negatable ? "--[no-]" : "--") + option->get_lnames().front();
+Flags with_config_flag(const Subcommand& command, Flags flags) {
+  if (command.takes_config) {
+    flags.push_back({"config", "FILE", "A YAML file of these settings; flags win over it"});
   }
-};
+  return flags;
+}
 
-// Spells flags as the table does, and refuses the ones that are not in it.
-void normalize(std::vector<std::string>& arguments, const Flags& flags) {
-  for (std::string& argument : arguments) {
+CommandHelp help_for(const Subcommand& command) {
+  return {command.name, command.summary, with_config_flag(command, command.flags())};
+}
+
+// The keyword of --help=KEYWORD, which is empty for a plain --help.
+std::optional<std::string> find_help_request(const std::vector<std::string>& arguments) {
+  for (const std::string& argument : arguments) {
     if (argument == "--") break;
-    const std::size_t end = std::min(argument.find('='), argument.size());
-    std::string flag(expand_short_flag(std::string_view(argument).substr(0, end)));
-    if (!flag.starts_with("--") || flag == "--help") continue;
-    std::ranges::replace(flag, '_', '-');
-    find_flag(flags, flag.substr(2), flag);
-    argument.replace(0, end, flag);
+    if (argument == "--help" || argument == "-h") return "";
+    if (argument.starts_with("--help=")) return argument.substr(argument.find('=') + 1);
   }
+  return std::nullopt;
+}
+
+struct Arguments {
+  std::vector<std::string> plain;  // for CLI11, with flags spelled as in the table
+  std::vector<Setting> dotted;     // --NAME.KEY VALUE
+};
+
+// Refuses the flags that are not in the table. It also refuses a flag in place of a value, which
+// CLI11 would take: an unset $KEY must not make `--api-key $KEY --port 80` two keys.
+Arguments sort_arguments(const std::vector<std::string>& arguments, const Flags& flags) {
+  Arguments sorted;
+  for (auto next = arguments.begin(); next != arguments.end();) {
+    if (*next == "--") {
+      sorted.plain.insert(sorted.plain.end(), next, arguments.end());
+      break;
+    }
+    const std::string& argument = *next++;
+    const std::string expanded = expand_alias(argument);
+    if (!expanded.starts_with("--")) {
+      sorted.plain.push_back(argument);
+      continue;
+    }
+    const std::size_t equals = std::min(expanded.find('='), expanded.size());
+    const std::string spelled = expand_alias(dashed(expanded.substr(0, equals)));
+    const std::string name = spelled.substr(2);
+    if (find_flag(flags, name, spelled).is_switch()) {
+      sorted.plain.push_back(spelled + expanded.substr(equals));
+      continue;
+    }
+    const bool is_joined = equals < expanded.size();
+    if (!is_joined && (next == arguments.end() || expand_alias(*next).starts_with("--"))) {
+      throw Error("{0} needs a value; one that looks like a flag is written {0}=VALUE", spelled);
+    }
+    std::string value = is_joined ? expanded.substr(equals + 1) : *next++;
+    if (name.find('.') != std::string::npos) {
+      sorted.dotted.push_back({name, {std::move(value)}, spelled});
+    } else {
+      sorted.plain.insert(sorted.plain.end(), {spelled, std::move(value)});
+    }
+  }
+  return sorted;
 }
 
 CLI::Option* declare(CLI::App& app, const Flag& flag, bool positional) {
@@ -53,11 +94,9 @@ CLI::Option* declare(CLI::App& app, const Flag& flag, bool positional) {
   } else {
     option = app.add_option(positional ? fmt::format("{},--{}", flag.value_name, flag.name)
                                        : "--" + flag.name);
-    option->type_name(flag.value_name);
   }
-  option->description(flag.help)->take_last();
+  option->take_last();
   if (flag.many) option->expected(1, -1)->allow_extra_args()->take_all();
-  if (flag.help.empty()) option->group("");
   return option;
 }
 
@@ -70,26 +109,27 @@ Setting read_setting(const Flag& flag, const CLI::Option& option) {
   return setting;
 }
 
-// Returns the help if that is what was asked for. The first flag may be given without its name.
-std::optional<Printout> read_flags(const Subcommand& command, std::vector<std::string> arguments,
-                                   const Flags& flags) {
-  Flags accepted = flags;
-  if (command.takes_config) {
-    accepted.push_back({"config", "FILE", "A YAML file of these settings; flags win over it"});
-  }
-  CLI::App app(std::string(command.summary), fmt::format("sluice {}", command.name));
-  app.formatter(std::make_shared<HelpFormatter>());
+// The first flag may be given without its name.
+void read_flags(const Subcommand& command, const std::vector<std::string>& arguments,
+                const Flags& flags) {
+  const Flags accepted = with_config_flag(command, flags);
+  CLI::App app;
+  app.set_help_flag();  // removes it
   std::vector<const CLI::Option*> options;
   for (const Flag& flag : accepted) options.push_back(declare(app, flag, options.empty()));
 
-  normalize(arguments, accepted);
-  std::ranges::reverse(arguments);  // CLI11 takes them from the back
+  auto [plain, dotted] = sort_arguments(arguments, accepted);
+  std::ranges::reverse(plain);  // CLI11 takes them from the back
   try {
-    app.parse(arguments);
-  } catch (const CLI::CallForHelp&) {
-    return Printout{app.help()};
+    app.parse(plain);
   } catch (const CLI::ParseError& error) {
-    throw Error("{}; see 'sluice {} --help'", error.what(), command.name);
+    const bool may_hold_key = std::ranges::any_of(arguments, [](const std::string& argument) {
+      return dashed(argument).starts_with("--api-key");
+    });
+    throw Error("{}; see 'sluice {} --help'",
+                may_hold_key ? "an argument was not expected, and is not shown in case it is a key"
+                             : error.what(),
+                command.name);
   }
 
   std::vector<Setting> settings;
@@ -99,27 +139,41 @@ std::optional<Printout> read_flags(const Subcommand& command, std::vector<std::s
   for (std::size_t i = 0; i < flags.size(); ++i) {
     if (!options[i]->empty()) settings.push_back(read_setting(flags[i], *options[i]));
   }
+  settings.insert(settings.end(), dotted.begin(), dotted.end());
   apply_settings(flags, settings);
-  return std::nullopt;
 }
 
 template <class Options>
-Command parse_as(const Subcommand& command, std::vector<std::string> arguments) {
-  Options options;
-  if (auto help = read_flags(command, std::move(arguments), flags_for(options))) return *help;
-  return options;
+constexpr Subcommand subcommand(std::string_view name, std::string_view summary,
+                                bool takes_config = false) {
+  return {name, summary, takes_config,
+          [] {
+            static Options unused;
+            return flags_for(unused);
+          },
+          [](const Subcommand& command, const std::vector<std::string>& arguments) -> Command {
+            Options options;
+            read_flags(command, arguments, flags_for(options));
+            return options;
+          }};
 }
 
-constexpr auto kSubcommands = std::to_array<Subcommand>({
-    {"serve", "Serve a model over OpenAI's HTTP API and gRPC", true, parse_as<ServeOptions>},
-    {"chat", "Talk to a model in the terminal", false, parse_as<ChatOptions>},
-    {"bench", "Measure any OpenAI-compatible server", false, parse_as<bench::Options>},
-    {"eval", "Measure a model's perplexity, and compare it with another", false,
-     parse_as<eval::Options>},
-    {"place-experts", "Compute which rank should hold each expert, from a trace", false,
-     parse_as<PlaceExpertsOptions>},
-    {"selftest", "Check and time the kernels on this machine", false, parse_as<selftest::Options>},
-});
+constexpr std::array kSubcommands = {
+    subcommand<ServeOptions>("serve", "Serve a model over OpenAI's HTTP API and gRPC",
+                             /*takes_config=*/true),
+    subcommand<ChatOptions>("chat", "Talk to a model in the terminal"),
+    subcommand<bench::Options>("bench", "Measure any OpenAI-compatible server"),
+    subcommand<eval::Options>("eval", "Measure a model's perplexity, and compare it with another"),
+    subcommand<PlaceExpertsOptions>("place-experts",
+                                    "Compute which rank should hold each expert, from a trace"),
+    subcommand<selftest::Options>("selftest", "Check and time the kernels on this machine"),
+};
+
+Printout reference() {
+  std::vector<CommandHelp> commands(kSubcommands.size());
+  std::ranges::transform(kSubcommands, commands.begin(), help_for);
+  return {format_reference(commands)};
+}
 
 Printout overview() {
   std::string text = "Usage: sluice COMMAND [FLAGS]\n\nCommands:\n";
@@ -134,6 +188,7 @@ Printout overview() {
 
 int run(const Printout& printout) {
   fmt::print("{}", printout.text);
+  if (std::fflush(stdout) != 0) throw Error("stdout: {}", std::generic_category().message(errno));
   return EXIT_SUCCESS;
 }
 
@@ -141,13 +196,17 @@ Command parse_command_line(std::vector<std::string> arguments) {
   if (arguments.empty()) throw Error("no command was given; see 'sluice --help'");
   const std::string name = arguments.front();
   if (name == "--help" || name == "-h" || name == "help") return overview();
+  if (name == "--help=markdown") return reference();
   if (name == "--version") return Printout{"sluice " SLUICE_VERSION "\n"};
 
   const auto* command = std::ranges::find(kSubcommands, name, &Subcommand::name);
   if (command == kSubcommands.end())
     throw Error("'{}' is not a command; see 'sluice --help'", name);
   arguments.erase(arguments.begin());
-  return command->parse(*command, std::move(arguments));
+  if (const std::optional<std::string> keyword = find_help_request(arguments)) {
+    return Printout{format_help(help_for(*command), *keyword)};
+  }
+  return command->parse(*command, arguments);
 }
 
 }  // namespace sluice::cli

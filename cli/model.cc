@@ -40,27 +40,66 @@ std::optional<server::SamplingDefaults> replacement_defaults(const std::string& 
   return server::load_generation_config(choice, true).defaults;
 }
 
-}  // namespace
+Setter generation_overrides(std::string& target) {
+  return [&target](std::string_view value) {
+    target = parse_json_object(value);
+    server::overridden({}, target);  // fails now, not after the download
+  };
+}
 
-Flags model_flags(ModelOptions& options) {
-  using engine::DeviceChoice;
-  using kernels::KvType;
-  auto& engine = options.engine;
+Flags source_flags(ModelOptions& options) {
   return {
       {"model", "MODEL", "A Hugging Face id, a folder, a GGUF file, or ID:Q4_K_M",
        text(options.model)},
-      {"revision", "NAME", "A branch, tag or commit of the model", text(options.hub.revision)},
+      {"revision", "NAME", "A branch, tag or commit on the hub (default: main, as cached)",
+       text(options.hub.revision)},
       {"download-dir", "DIR", "The hub cache (default: Hugging Face's own)",
        text(options.hub.download_dir)},
-      {"tokenizer", "MODEL", "Take the tokenizer and chat template from here",
+      {"hf-overrides", "JSON", "Keys that replace those of the model's config.json",
+       json_object(options.engine.config_overrides)},
+      {"load-format", "FORMAT",
+       "auto, safetensors, gguf, or dummy for random weights (default: auto)",
+       one_of(options.engine.dummy_weights, {{"auto", false},
+                                             {"safetensors", false},
+                                             {"gguf", false},
+                                             {"dummy", true},
+                                             // vLLM's other ways to read the same files
+                                             {"hf", false},
+                                             {"fastsafetensors", false},
+                                             {"instanttensor", false},
+                                             {"runai_streamer", false}})},
+  };
+}
+
+Flags text_flags(ModelOptions& options) {
+  return {
+      {"tokenizer", "MODEL", "Take the tokenizer and chat template from here (default: MODEL)",
        text(options.tokenizer)},
-      {"chat-template", "FILE", "A Jinja template, or its text, in place of the model's",
+      {"tokenizer-revision", "NAME", "A branch, tag or commit for those alone",
+       text(options.tokenizer_revision)},
+      {"chat-template", "FILE", "A Jinja template, or its text (default: the model's)",
        text(options.chat_template)},
-      {"generation-config", "auto|vllm|DIR", "Sampling defaults: the model's, none, or a folder's",
+      {"default-chat-template-kwargs", "JSON", "Template variables that a request may override",
+       json_object(options.chat_template_kwargs)},
+      {"generation-config", "auto|vllm|DIR",
+       "Sampling defaults: the model's, none, or a folder's (default: auto)",
        text(options.generation_config)},
-      {"load-format", "FORMAT", "auto, safetensors, gguf, or dummy for random weights",
-       one_of(engine.dummy_weights,
-              {{"auto", false}, {"safetensors", false}, {"gguf", false}, {"dummy", true}})},
+      {"override-generation-config", "JSON", "Sampling defaults that replace some of those",
+       generation_overrides(options.generation_overrides)},
+  };
+}
+
+Flags weight_flags(engine::EngineOptions& engine) {
+  using kernels::DType;
+  return {
+      {"dtype", "TYPE",
+       "Convert weights to bfloat16, float16 or float32 (default: auto, as stored)",
+       one_of(engine.dtype, {{"auto", std::nullopt},
+                             {"bfloat16", DType::kBF16},
+                             {"float16", DType::kF16},
+                             {"half", DType::kF16},
+                             {"float32", DType::kF32},
+                             {"float", DType::kF32}})},
       {"quantization", "NAME", "Round the weights to w4a16, fp6, nvfp4... (default: as stored)",
        [&engine](std::string_view value) {
          engine::check_quantization(value);
@@ -80,7 +119,14 @@ Flags model_flags(ModelOptions& options) {
        integer(engine.expert_cache_bytes, 1, kMaxInt64)},
       {"int8-activations", "", "On a CPU, multiply quantized weights by int8 inputs (default: on)",
        toggle(engine.int8_activations)},
-      {"device", "auto|cpu|cuda", "Where the model runs",
+  };
+}
+
+Flags device_flags(engine::EngineOptions& engine) {
+  using engine::DeviceChoice;
+  using kernels::KvType;
+  return {
+      {"device", "auto|cpu|cuda", "Where the model runs (default: auto, a GPU if there is one)",
        one_of(engine.device, {{"auto", DeviceChoice::kAuto},
                               {"cpu", DeviceChoice::kCpu},
                               {"cuda", DeviceChoice::kCuda}})},
@@ -92,7 +138,8 @@ Flags model_flags(ModelOptions& options) {
        integer(engine.max_num_batched_tokens, 1, 1 << 20)},
       {"kv-cache-memory-bytes", "SIZE", "The KV cache's size, such as 4G (default: fitted)",
        integer(engine.kv_cache_memory_bytes, 1, kMaxInt64)},
-      {"kv-cache-dtype", "auto|fp8", "Keys and values in 16 bits, or in E4M3 for twice the tokens",
+      {"kv-cache-dtype", "auto|fp8",
+       "Keys and values in 16 bits, or in E4M3 for twice the tokens (default: auto)",
        one_of(engine.kv_cache_type,
               {{"auto", KvType::kNarrow}, {"fp8", KvType::kFp8}, {"fp8_e4m3", KvType::kFp8}})},
       {"gpu-memory-utilization", "X", "The share of a GPU's memory to use (default: 0.92)",
@@ -104,8 +151,17 @@ Flags model_flags(ModelOptions& options) {
   };
 }
 
+}  // namespace
+
+Flags model_flags(ModelOptions& options) {
+  return grouped("Model", source_flags(options)) +
+         grouped("Tokenizer, template and sampling", text_flags(options)) +
+         grouped("Weights", weight_flags(options.engine)) +
+         grouped("Device and memory", device_flags(options.engine));
+}
+
 Flag log_level_flag(log::Level& level) {
-  return {"log-level", "LEVEL", "debug, info, warning or error",
+  return {"log-level", "LEVEL", "debug, info, warning or error (default: info; in chat, warning)",
           one_of(level, {{"debug", log::Level::kDebug},
                          {"info", log::Level::kInfo},
                          {"warning", log::Level::kWarning},
@@ -119,9 +175,12 @@ ModelPaths resolve_paths(const ModelOptions& options) {
   engine::hub::ResolveOptions hub = options.hub;
   hub.want_weights = !options.engine.dummy_weights;
   ModelPaths paths{engine::hub::resolve_model(options.model, hub)};
-  if (!options.tokenizer.empty()) {
-    paths.tokenizer = engine::hub::resolve_model(
-        options.tokenizer, {.download_dir = hub.download_dir, .want_weights = false});
+  if (!options.tokenizer.empty() || !options.tokenizer_revision.empty()) {
+    paths.tokenizer =
+        engine::hub::resolve_model(options.tokenizer.empty() ? options.model : options.tokenizer,
+                                   {.revision = options.tokenizer_revision,
+                                    .download_dir = hub.download_dir,
+                                    .want_weights = false});
   }
   return paths;
 }
@@ -136,11 +195,16 @@ LoadedModel load_model(const ModelOptions& options,
       .model_dir = paths.model,
       .tokenizer = paths.tokenizer,
       .chat_template = options.chat_template,
+      .chat_template_kwargs = options.chat_template_kwargs,
       .model_sampling_defaults = options.generation_config != "vllm"};
 
   auto text = std::async(std::launch::async, server::load_text_model, text_options);
   LoadedModel loaded{.executor = engine::parallel::lead(engine, cluster), .text = text.get()};
-  if (defaults) loaded.text.generation.defaults = *defaults;
+  server::SamplingDefaults& sampling = loaded.text.generation.defaults;
+  if (defaults) sampling = *defaults;
+  if (!options.generation_overrides.empty()) {
+    sampling = server::overridden(sampling, options.generation_overrides);
+  }
   return loaded;
 }
 

@@ -18,8 +18,11 @@ namespace sluice::cli {
 struct ModelOptions {
   std::string model;      // a Hugging Face id, a folder or a GGUF file
   std::string tokenizer;  // the same; empty for the model's own
+  std::string tokenizer_revision;
   std::string chat_template;
+  std::string chat_template_kwargs;        // a JSON object, or empty
   std::string generation_config = "auto";  // or "vllm", or a folder
+  std::string generation_overrides;        // a JSON object, or empty
   engine::hub::ResolveOptions hub;
   engine::EngineOptions engine{.device = engine::DeviceChoice::kAuto};  // but for model_dir
 };

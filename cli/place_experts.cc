@@ -54,9 +54,9 @@ Flags flags_for(PlaceExpertsOptions& options) {
       {"output", "FILE", "Where to write the placement (default: standard output)",
        text(options.output)},
       {"tolerance", "SHARE",
-       "How far a rank's load may pass the mean to keep experts together (default 0.02)",
+       "How far a rank's load may pass the mean to keep experts together (default: 0.02)",
        real(options.tolerance, 0, 1)},
-      {"time-limit", "SECONDS", "Settle for the best found by then (default 300)",
+      {"time-limit", "SECONDS", "Settle for the best found by then (default: 300)",
        seconds(options.time_limit, 0)},
   };
 }

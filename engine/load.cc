@@ -86,7 +86,7 @@ class ModelReader {
       : options_(options),
         device_(device),
         source_(open_model_source(options.model_dir)),
-        config_(read_config(source_)),
+        config_(read_config(source_).overridden(options.config_overrides)),
         family_(find_family(config_)) {}
 
   Decoder outline() const {
@@ -117,8 +117,16 @@ class ModelReader {
       config_.reject("quantization_config",
                      "does not apply to random weights; name their format with --quantization");
     }
+    constexpr kernels::DType kF32 = kernels::DType::kF32;
+    if (options_.dtype == kF32 && device_.activation_type(kF32) != kF32) {
+      throw Error(
+          "--dtype float32 is not supported on {}, which multiplies in 16 bits; use auto, or "
+          "--device cpu",
+          device_.description());
+    }
     return {scheme, expert_scheme(options_, scheme),
-            options_.int8_activations ? device_.profile().preferred_activations : std::nullopt};
+            options_.int8_activations ? device_.profile().preferred_activations : std::nullopt,
+            options_.dtype};
   }
 
   Decoder read(const Checkpoint& checkpoint, WeightLoader& loader) const {

@@ -40,6 +40,8 @@ struct EngineOptions {
   std::filesystem::path expert_placement;  // needs `layout.expert_parallel`
   bool offload_experts = false;
   std::optional<std::int64_t> expert_cache_bytes;  // on the GPU, if they are offloaded
+  std::optional<kernels::DType> dtype;             // to convert unquantized matrices to
+  std::string config_overrides;  // a JSON object whose keys replace config.json's, or empty
 };
 
 struct LoadedModel {

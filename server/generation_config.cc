@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/file.h"
+#include "base/saved_file.h"
 #include "server/json/reader.h"
 #include "server/validation.h"
 #include "text/tokenizer/gguf_tokens.h"
@@ -16,7 +16,7 @@ namespace {
 template <class Reader>
 void read_if_present(const std::filesystem::path& path, const Reader& reader) {
   if (!is_present(path)) return;
-  const std::string text = read_file(path);
+  const std::string text = read_text_file(path);
   try {
     reader(json::Document(text).root());
   } catch (const RequestError& error) {
@@ -100,6 +100,31 @@ GenerationConfig load_generation_config(const std::filesystem::path& model_dir,
 GenerationConfig load_generation_config(const Gguf& file, bool with_sampling_defaults) {
   return {.defaults = with_sampling_defaults ? read_defaults(file) : SamplingDefaults{},
           .eos_tokens = text::GgufTokens(file).end_tokens()};
+}
+
+SamplingDefaults overridden(SamplingDefaults defaults, std::string_view overrides) {
+  const json::Document document(overrides);
+  const SamplingDefaults given = read_defaults(document.root());
+  for (const auto& [key, value] : document.root().members()) {
+    if (key == "temperature") {
+      defaults.temperature = given.temperature;
+    } else if (key == "top_p") {
+      defaults.top_p = given.top_p;
+    } else if (key == "top_k") {
+      defaults.top_k = given.top_k;
+    } else if (key == "min_p") {
+      defaults.min_p = given.min_p;
+    } else if (key == "repetition_penalty") {
+      defaults.repetition_penalty = given.repetition_penalty;
+    } else if (key == "max_new_tokens") {
+      defaults.max_tokens = given.max_tokens;
+    } else if (key != "do_sample") {
+      value.refuse(
+          "has no default to set; these do: temperature top_p top_k min_p repetition_penalty "
+          "max_new_tokens");
+    }
+  }
+  return defaults;
 }
 
 }  // namespace sluice::server

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "base/types.h"
@@ -33,5 +34,9 @@ GenerationConfig load_generation_config(const std::filesystem::path& model_dir,
                                         bool with_sampling_defaults);
 // Reads what llama.cpp's converter kept of those two.
 GenerationConfig load_generation_config(const Gguf& file, bool with_sampling_defaults);
+
+// Applies --override-generation-config: a JSON object, in which null restores the neutral value.
+// Throws a RequestError that names the key.
+SamplingDefaults overridden(SamplingDefaults defaults, std::string_view overrides);
 
 }  // namespace sluice::server

@@ -15,7 +15,8 @@ struct TextModelOptions {
   std::filesystem::path model_dir;  // or a GGUF file
   // --tokenizer: another model, which gives the tokenizer, the template and more end tokens.
   std::optional<std::filesystem::path> tokenizer;
-  std::string chat_template;  // --chat-template: a file, a template's text, or empty
+  std::string chat_template;         // --chat-template: a file, a template's text, or empty
+  std::string chat_template_kwargs;  // --default-chat-template-kwargs
   // False is --generation-config vllm: only the end tokens are taken from the model.
   bool model_sampling_defaults = true;
 };

@@ -19,7 +19,8 @@ namespace {
 
 // Nothing is generated, the cache holds one chunk, and every step is exact.
 constexpr auto kServingFlags = std::to_array<std::string_view>(
-    {"chat-template", "generation-config", "max-model-len", "kv-cache-memory-bytes",
+    {"chat-template", "default-chat-template-kwargs", "generation-config",
+     "override-generation-config", "max-model-len", "kv-cache-memory-bytes",
      "gpu-memory-utilization", "enforce-eager", "exact"});
 
 // The rows of logits that are held at once, of each model.
@@ -42,6 +43,7 @@ ModelOptions baseline_options(const Options& options) {
   const ModelOptions& model = options.model;
   return {.model = options.baseline,
           .tokenizer = model.tokenizer,
+          .tokenizer_revision = model.tokenizer.empty() ? "" : model.tokenizer_revision,
           .hub = {.download_dir = model.hub.download_dir},
           .engine = {.device = model.engine.device,
                      .threads = model.engine.threads,

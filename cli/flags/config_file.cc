@@ -1,8 +1,8 @@
 #include "cli/flags/config_file.h"
 
+#include <fmt/format.h>
 #include <yaml-cpp/yaml.h>
 
-#include <algorithm>
 #include <set>
 
 #include "base/error.h"
@@ -30,12 +30,41 @@ YAML::Node parse_document(const std::filesystem::path& path) {
   }
 }
 
+// Quotes make a string. Anything plain is read as Python's YAML would.
+std::string scalar_to_json(const YAML::Node& node) {
+  if (node.Tag() == "!") return json_string(node.Scalar());
+  bool truth = false;
+  if (node.Scalar().size() > 1 && YAML::convert<bool>::decode(node, truth)) {
+    return truth ? "true" : "false";
+  }
+  return json_or_string(node.Scalar());
+}
+
+std::string to_json(const YAML::Node& node, const std::string& origin, int depth = 0) {
+  constexpr int kMaxDepth = 32;  // an alias can make a node its own child
+  if (depth == kMaxDepth) throw Error("{} is nested over {} levels deep", origin, kMaxDepth);
+  if (node.IsNull()) return "null";
+  if (node.IsScalar()) return scalar_to_json(node);
+  std::vector<std::string> items;
+  for (const auto& item : node) {
+    items.push_back(node.IsMap() ? json_string(item.first.Scalar()) + ':' +
+                                       to_json(item.second, origin, depth + 1)
+                                 : to_json(item, origin, depth + 1));
+  }
+  const std::string inside = fmt::to_string(fmt::join(items, ","));
+  return node.IsMap() ? '{' + inside + '}' : '[' + inside + ']';
+}
+
 Setting read_setting(const std::filesystem::path& path, const YAML::Node& key,
                      const YAML::Node& value) {
   if (!key.IsScalar()) throw Error("{}: a key must be a flag's name", place(path, key.Mark()));
-  Setting setting{.name = key.Scalar(),
+  Setting setting{.name = dashed(key.Scalar()),
                   .origin = fmt::format("{}: {}", place(path, key.Mark()), key.Scalar())};
-  std::ranges::replace(setting.name, '_', '-');
+  if (value.IsMap() || setting.name.find('.') != std::string::npos) {
+    setting.values = {to_json(value, setting.origin)};
+    setting.is_mapping = value.IsMap();
+    return setting;
+  }
 
   // Anything else leaves no values, which is reported once the name is known to be a flag.
   if (value.IsScalar()) setting.values.push_back(value.Scalar());

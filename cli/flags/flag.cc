@@ -24,33 +24,72 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
-void apply_setting(const Flag& flag, const Setting& setting) {
+template <class Action>
+void blaming(const Setting& setting, const Action& action) {
   try {
-    if (setting.values.empty()) throw Error("needs a value");
-    if (setting.values.size() > 1 && !flag.many) throw Error("takes one value, not a list");
-    const bool negated = setting.name != flag.name;
-    for (const std::string& value : setting.values) {
-      if (negated) {
-        flag.set(parse_bool(value) ? "false" : "true");
-      } else {
-        flag.set(value);
-      }
-    }
+    action();
   } catch (const Error& error) {
     throw Error("{} {}", setting.origin, error.what());
+  }
+}
+
+void check_shape(const Flag& flag, const Setting& setting) {
+  if (setting.values.empty()) throw Error("needs a value");
+  if (setting.values.size() > 1 && !flag.many) throw Error("takes one value, not a list");
+  if (setting.is_mapping && !flag.takes_json()) throw Error("takes a value, not a mapping");
+}
+
+// What `earlier`, which may be empty, becomes with NAME.KEY set.
+Setting with_key(const Flag& flag, const Setting& earlier, const Setting& dotted) {
+  std::string object = "{}";
+  if (!earlier.values.empty())
+    blaming(earlier, [&] { object = parse_json_object(earlier.values[0]); });
+  blaming(dotted, [&] {
+    check_shape(flag, dotted);
+    object = with_member(object, dotted.name.substr(flag.name.size() + 1),
+                         json_or_string(dotted.values.front()));
+  });
+  return {flag.name, {object}, dotted.origin};
+}
+
+void apply_setting(const Flag& flag, const Setting& setting) {
+  check_shape(flag, setting);
+  const bool negated = setting.name != flag.name;
+  for (const std::string& value : setting.values) {
+    if (negated) {
+      flag.set(parse_bool(value) ? "false" : "true");
+    } else {
+      flag.set(value);
+    }
   }
 }
 
 }  // namespace
 
 Flags operator+(Flags first, const Flags& second) {
-  first.insert(first.end(), second.begin(), second.end());
+  for (const Flag& flag : second) {
+    if (std::ranges::count(first, flag.name, &Flag::name) == 0) first.push_back(flag);
+  }
   return first;
+}
+
+Flags grouped(std::string_view heading, Flags flags) {
+  for (Flag& flag : flags) {
+    if (flag.group.empty()) flag.group = heading;
+  }
+  return flags;
+}
+
+std::string dashed(std::string_view name) {
+  std::string result(name);
+  std::replace(result.begin(), std::ranges::find(result, '.'), '_', '-');
+  return result;
 }
 
 const Flag& find_flag(const Flags& flags, std::string_view name, std::string_view origin) {
   for (const Flag& flag : flags) {
     if (name == flag.name || (flag.is_switch() && name == "no-" + flag.name)) return flag;
+    if (flag.takes_json() && name.starts_with(flag.name + '.')) return flag;
   }
   if (const auto reason = missing_vllm_feature(name)) {
     throw Error("{} is not supported: {}", origin, *reason);
@@ -62,11 +101,15 @@ const Flag& find_flag(const Flags& flags, std::string_view name, std::string_vie
 }
 
 void apply_settings(const Flags& flags, const std::vector<Setting>& settings) {
-  std::map<const Flag*, const Setting*> last;
+  std::map<const Flag*, Setting> last;
   for (const Setting& setting : settings) {
-    last[&find_flag(flags, setting.name, setting.origin)] = &setting;
+    const Flag& flag = find_flag(flags, setting.name, setting.origin);
+    const bool is_dotted = setting.name.find('.') != std::string::npos;
+    last[&flag] = is_dotted ? with_key(flag, last[&flag], setting) : setting;
   }
-  for (const auto& [flag, setting] : last) apply_setting(*flag, *setting);
+  for (const auto& entry : last) {
+    blaming(entry.second, [&] { apply_setting(*entry.first, entry.second); });
+  }
 }
 
 }  // namespace sluice::cli

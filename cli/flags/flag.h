@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "cli/flags/json.h"
 #include "cli/flags/values.h"
 
 namespace sluice::cli {
@@ -23,27 +24,39 @@ struct Flag {
   std::string help;        // empty hides the flag
   Setter set;
   bool many = false;  // takes a list, and calls `set` for each item
+  std::string group;  // its heading in the help
 
   bool is_switch() const { return value_name.empty(); }
+  // An object, which may also be given as dotted keys or as a YAML mapping.
+  bool takes_json() const { return value_name == "JSON"; }
 };
 
 using Flags = std::vector<Flag>;
 
-// Joins two tables.
+// Joins two tables. Of two flags with one name, the first is kept.
 Flags operator+(Flags first, const Flags& second);
+
+// Puts the flags that have no heading yet under this one.
+Flags grouped(std::string_view heading, Flags flags);
 
 // What the user wrote for one flag.
 struct Setting {
   std::string name;
   std::vector<std::string> values;
-  std::string origin;  // begins its errors: "--port" or "sluice.yaml:3: port"
+  std::string origin;       // begins its errors: "--port" or "sluice.yaml:3: port"
+  bool is_mapping = false;  // in YAML; then the value is its JSON
 };
 
-// The flag that `name` or, for a switch, its no- form stands for. Throws an Error that begins with
-// `origin`, and says whether the name is a feature of vLLM's that is missing here or a likely typo.
+// Underscores become dashes, but not in the keys that follow a dot.
+std::string dashed(std::string_view name);
+
+// The flag that `name` stands for, which may be a switch's no- form, or NAME.KEY for JSON. Throws
+// an Error that begins with `origin`, and says whether the name is a feature of vLLM's that is
+// missing here or a likely typo.
 const Flag& find_flag(const Flags& flags, std::string_view name, std::string_view origin);
 
-// Runs the setters. Of several settings for one flag, only the last counts.
+// Runs the setters. Of several settings for one flag, only the last counts, except that a
+// dotted name adds its key to the object so far.
 void apply_settings(const Flags& flags, const std::vector<Setting>& settings);
 
 // Setters. `Target` is the value's own type, or a std::optional of it.
@@ -51,6 +64,10 @@ void apply_settings(const Flags& flags, const std::vector<Setting>& settings);
 template <class Target>
 Setter text(Target& target) {
   return [&target](std::string_view value) { target = std::string(value); };
+}
+
+inline Setter json_object(std::string& target) {
+  return [&target](std::string_view value) { target = parse_json_object(value); };
 }
 
 inline Setter toggle(bool& target) {

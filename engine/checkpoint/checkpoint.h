@@ -90,7 +90,12 @@ class Checkpoint {
 };
 
 // Opens model.safetensors, or the shards that model.safetensors.index.json names.
-std::unique_ptr<Checkpoint> open_safetensors(const std::filesystem::path& folder);
+std::unique_ptr<Checkpoint> open_safetensors(const std::filesystem::path& folder,
+                                             const Config& config);
+
+inline std::unique_ptr<Checkpoint> open_safetensors(const std::filesystem::path& folder) {
+  return open_safetensors(folder, Config::read(folder / "config.json"));
+}
 
 // Gives whatever is asked of it: the same random values on every run, in the config's dtype.
 std::unique_ptr<Checkpoint> make_dummy_checkpoint(const Config& config);

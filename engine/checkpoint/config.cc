@@ -5,8 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/file.h"
 #include "base/json.h"
+#include "base/saved_file.h"
 
 namespace sluice::engine {
 namespace {
@@ -16,13 +16,44 @@ using nlohmann::json;
 // Far above any real size, and low enough that sums of a few sizes fit in an int.
 constexpr int kLargestSize = 1 << 24;
 
+// The rope has two spellings, and the file's must not hide an override that uses the other.
+void give_way_on_rope(json& config, json& overrides) {
+  if (overrides.contains("rope_parameters")) config.erase("rope_scaling");
+  if (overrides.contains("rope_scaling") && overrides["rope_scaling"].is_null() &&
+      !overrides.contains("rope_parameters")) {
+    overrides["rope_scaling"] = json::object();
+  }
+  if (!overrides.contains("rope_theta")) return;
+  for (const char* key : {"rope_parameters", "rope_scaling"}) {
+    if (!config.contains(key) || !config[key].is_object()) continue;
+    config[key].erase("rope_theta");
+    for (json& by_layer : config[key]) {
+      if (by_layer.is_object()) by_layer.erase("rope_theta");
+    }
+  }
+}
+
 }  // namespace
 
 Config::Config(std::shared_ptr<const json> object, std::string location)
     : object_(std::move(object)), location_(std::move(location)) {}
 
 Config Config::read(const std::filesystem::path& file) {
-  return {std::make_shared<json>(parse_json_object(read_file(file), file)), file.string() + ": "};
+  return {std::make_shared<json>(parse_json_object(read_text_file(file), file)),
+          file.string() + ": "};
+}
+
+Config Config::overridden(std::string_view overrides) const {
+  if (overrides.empty()) return *this;
+  json changes = parse_json_object(overrides, "--hf-overrides");
+  for (const auto& [key, reason] : {std::pair{"eos_token_id", "send stop_token_ids instead"},
+                                    std::pair{"text_config", "give its keys at the top level"}}) {
+    if (changes.contains(key)) throw Error("--hf-overrides may not set {}; {}", key, reason);
+  }
+  auto merged = std::make_shared<json>(*object_);
+  give_way_on_rope(*merged, changes);
+  merged->update(changes);
+  return {std::move(merged), location_ + "with --hf-overrides, "};
 }
 
 bool Config::has(std::string_view key) const { return object_->contains(key) && !is_null(key); }

@@ -18,6 +18,9 @@ class Config {
   Config(std::shared_ptr<const nlohmann::json> object, std::string location);
   static Config read(const std::filesystem::path& file);
 
+  // With the keys of --hf-overrides, a JSON object or empty, in place of its own.
+  Config overridden(std::string_view overrides) const;
+
   bool has(std::string_view key) const;
   bool is_null(std::string_view key) const;
   bool is_text(std::string_view key) const;

@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/saved_file.h"
 
 namespace sluice::engine {
 namespace {
@@ -35,12 +36,14 @@ std::string read_header(const File& file) {
     throw Error("{}: is a Git LFS pointer, not the weights; run `git lfs pull`", path);
   }
   if (length > kLargestHeader) throw Error("{}: not a safetensors file", path);
+  if (length == 0) throw Error("{}: begins with zeros, so it is only partly written", path);
   std::string header(length, '\0');
   file.read(sizeof length, std::as_writable_bytes(std::span(header)));
   return header;
 }
 
 std::map<std::string, Entry> read_entries(const fs::path& path) {
+  check_download_finished(path);
   const auto file = std::make_shared<const File>(path);
   const std::string header = read_header(*file);
   const std::uint64_t data_start = sizeof(std::uint64_t) + header.size();
@@ -81,7 +84,7 @@ void check_no_overlap(const std::map<std::string, Entry>& entries, const fs::pat
 }
 
 std::set<std::string> read_shard_names(const fs::path& index) {
-  const json contents = parse_json_object(read_file(index), index);
+  const json contents = parse_json_object(read_text_file(index), index);
   if (!contents.contains("weight_map") || !contents["weight_map"].is_object()) {
     throw Error("{}: weight_map is missing", index.string());
   }
@@ -101,6 +104,7 @@ fs::path find_listing(const fs::path& folder) {
   fs::path index = folder / "model.safetensors.index.json";
   if (is_present(single)) return single;
   if (is_present(index)) return index;
+  check_download_finished(single);
   for (const char* pickle : {"pytorch_model.bin", "pytorch_model.bin.index.json"}) {
     if (!is_present(folder / pickle)) continue;
     throw Error("{}: pickled weights can run code and are never loaded; save them as safetensors",

@@ -15,7 +15,7 @@ struct ReadConfig {
 struct OpenCheckpoint {
   const Config& config;
 
-  auto operator()(const fs::path& folder) const { return open_safetensors(folder); }
+  auto operator()(const fs::path& folder) const { return open_safetensors(folder, config); }
   auto operator()(const Gguf& file) const { return gguf::open_checkpoint(file, config); }
 };
 

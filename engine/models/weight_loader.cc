@@ -401,8 +401,9 @@ std::vector<float> WeightLoader::vector(const std::string& name, int size) {
 
 // A device that multiplies in 16 bits needs one type throughout, even if a checkpoint mixes them.
 kernels::DType WeightLoader::type_on_device(kernels::DType stored) {
-  if (!narrow_) narrow_ = device_.activation_type(stored);
-  return *narrow_ == kernels::DType::kF32 ? stored : *narrow_;
+  const kernels::DType wanted = formats_.dtype.value_or(stored);
+  if (!narrow_) narrow_ = device_.activation_type(wanted);
+  return *narrow_ == kernels::DType::kF32 ? wanted : *narrow_;
 }
 
 // Host memory is overcommitted, so without this check the kernel would kill the process instead.

@@ -23,7 +23,8 @@ struct Formats {
   std::optional<Scheme> trunk;    // all but routed experts and routers
   std::optional<Scheme> experts;  // its `head` means nothing
   std::optional<kernels::ActivationFormat>
-      activations;  // for weight-only formats that can use them
+      activations;                      // for weight-only formats that can use them
+  std::optional<kernels::DType> dtype;  // in place of the type that matrices are stored in
 };
 
 class WeightsDoNotFit : public Error {

@@ -94,6 +94,8 @@ Identity identify(const EngineOptions& options) {
        fmt::format("-tp {} -pp {} --nnodes {}", layout.tensor, layout.pipeline, layout.nodes)},
       {"--device", usable_gpus(options.device) > 0 ? "cuda" : "cpu"},
       {"--load-format", options.dummy_weights ? "dummy" : "auto"},
+      {"--dtype", std::string(options.dtype ? name_of(*options.dtype) : "auto")},
+      {"--hf-overrides", options.config_overrides},
       {"--quantization", options.quantization},
       {"--expert-quantization", options.expert_quantization},
       {"--int8-activations", on_or_off(options.int8_activations)},

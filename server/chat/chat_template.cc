@@ -56,21 +56,37 @@ Value parse_field(const std::string& json, const char* field, Value::Kind kind) 
   }
 }
 
-void add_kwargs(Dict& variables, const std::string& json, const SpecialTokens& special_tokens) {
+void check_not_reserved(const Dict& kwargs, const char* field,
+                        const SpecialTokens& special_tokens) {
   constexpr std::array<std::string_view, 7> kReserved{
       "messages",  "tools",    "add_generation_prompt", "continue_final_message", "chat_template",
       "bos_token", "eos_token"};
-  const Value parsed = parse_field(json, "chat_template_kwargs", Value::Kind::kDict);
-  if (parsed.is_undefined()) return;
-  const Dict& kwargs = parsed.as_dict();
   for (std::size_t i = 0; i < kwargs.size(); ++i) {
     const std::string_view name = kwargs.key(i).as_bytes();
     if (std::ranges::find(kReserved, name) != kReserved.end() || special_tokens.contains(name)) {
-      throw RequestError(Fault::kInvalid, "chat_template_kwargs",
-                         "chat_template_kwargs may not set '{}', which the server sets; remove it",
-                         name);
+      throw RequestError(Fault::kInvalid, field,
+                         "{} may not set '{}', which the server sets; remove it", field, name);
     }
-    variables.set(kwargs.key(i), kwargs.value(i));
+  }
+}
+
+void add_kwargs(Dict& variables, const std::string& json, const SpecialTokens& special_tokens) {
+  constexpr const char* kField = "chat_template_kwargs";
+  const Value parsed = parse_field(json, kField, Value::Kind::kDict);
+  if (parsed.is_undefined()) return;
+  const Dict& kwargs = parsed.as_dict();
+  check_not_reserved(kwargs, kField, special_tokens);
+  for (std::size_t i = 0; i < kwargs.size(); ++i) variables.set(kwargs.key(i), kwargs.value(i));
+}
+
+// They are the operator's text, so they may spell special tokens as the template does.
+void add_defaults(Dict& variables, const std::string& json) {
+  if (json.empty()) return;
+  const Value parsed = jinja::parse_json(json, jinja::Origin::kTemplate);
+  const Dict& defaults = parsed.as_dict();
+  for (std::size_t i = 0; i < defaults.size(); ++i) {
+    const Value* given = variables.find(defaults.key(i));
+    if (given == nullptr || given->is_none()) variables.set(defaults.key(i), defaults.value(i));
   }
 }
 
@@ -155,6 +171,14 @@ ChatTemplate ChatTemplate::from_files(const TemplateFiles& files) {
   return loaded;
 }
 
+void ChatTemplate::set_default_kwargs(std::string json) {
+  constexpr const char* kFlag = "--default-chat-template-kwargs";
+  const Value parsed = parse_field(json, kFlag, Value::Kind::kDict);
+  if (parsed.is_undefined()) return;
+  check_not_reserved(parsed.as_dict(), kFlag, special_tokens_);
+  default_kwargs_ = std::move(json);
+}
+
 ChatPrompt ChatTemplate::render(const Conversation& conversation) const {
   if (empty()) {
     throw RequestError(Fault::kInvalid, "messages",
@@ -168,6 +192,7 @@ ChatPrompt ChatTemplate::render(const Conversation& conversation) const {
 
   Dict variables = compiled.variables;
   add_kwargs(variables, conversation.chat_template_kwargs, special_tokens_);
+  add_defaults(variables, default_kwargs_);
   if (tools.truthy()) variables.set("tools", tools);
   variables.set("add_generation_prompt", Value::boolean(conversation.add_generation_prompt));
   variables.set("messages",

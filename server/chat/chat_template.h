@@ -43,6 +43,10 @@ class ChatTemplate {
                            const std::string& replacement = {});
   static ChatTemplate load(const Gguf& file, const std::string& replacement = {});
 
+  // Variables for the requests that leave them out or null: a JSON object, or empty for none.
+  // Throws an Error that names --default-chat-template-kwargs.
+  void set_default_kwargs(std::string json);
+
   // Throws only RequestError, with Fault::kInvalid.
   ChatPrompt render(const Conversation& conversation) const;
 
@@ -62,6 +66,7 @@ class ChatTemplate {
 
   std::string source_;
   SpecialTokens special_tokens_;
+  std::string default_kwargs_;
   std::shared_ptr<const Compiled> plain_;
   std::shared_ptr<const Compiled> with_tools_;  // a model's "tool_use" template, if it has one
 };

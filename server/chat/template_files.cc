@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/file.h"
+#include "base/saved_file.h"
 #include "text/jinja/error.h"
 #include "text/jinja/json.h"
 #include "text/tokenizer/gguf_tokens.h"
@@ -27,7 +27,7 @@ Value member(const Value& object, std::string_view key) {
 Value read_object(const fs::path& path) {
   if (!is_present(path)) return {};
   try {
-    Value object = jinja::parse_json(read_file(path), jinja::Origin::kTemplate);
+    Value object = jinja::parse_json(read_text_file(path), jinja::Origin::kTemplate);
     if (!object.is_dict()) object.fail_expecting("a JSON object");
     return object;
   } catch (const jinja::TemplateError& error) {
@@ -59,10 +59,7 @@ SpecialTokens read_special_tokens(const fs::path& folder, const Value& config) {
 }
 
 TemplateSource read_template(const fs::path& path) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  std::string text = read_file(path);
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
-  return {.text = std::move(text), .origin = path.string()};
+  return {.text = read_text_file(path), .origin = path.string()};
 }
 
 // "chat_template" is one template, or a list of {"name": ..., "template": ...}.

@@ -1,5 +1,6 @@
 #include "cli/command_line.h"
 
+#include <algorithm>
 #include <sstream>
 
 #include "tests/support/catch.h"
@@ -64,6 +65,45 @@ TEST_CASE("serve reads a command line written for vLLM") {
   CHECK_FALSE(serve("m --grpc-port off").grpc);
 }
 
+TEST_CASE("vLLM's harmless flags each leave one notice") {
+  const ServeOptions options = serve(
+      "--trust_remote_code m -O3 -cc.pass_config.fuse=true -cc.mode 3 --block-size=32 -ep "
+      "--cudagraph-capture-sizes 1 2 4 --no-async-scheduling --no-enable-chunked-prefill "
+      R"(--speculative-config {"method":"ngram"} --kv_cache_memory 1G -dp 1 --runner generate)");
+  CHECK(options.model.model == "m");
+  CHECK(options.model.engine.layout.expert_parallel);
+  CHECK(options.model.engine.kv_cache_memory_bytes == 1 << 30);
+  Names flags;
+  for (const std::string& notice : options.notices) {
+    flags.push_back(notice.substr(0, notice.find(" has no effect: ")));
+  }
+  std::ranges::sort(flags);
+  CHECK(flags == Names{"--async-scheduling", "--block-size", "--compilation-config",
+                       "--cudagraph-capture-sizes", "--no-enable-chunked-prefill",
+                       "--optimization-level", "--speculative-config", "--trust-remote-code"});
+}
+
+TEST_CASE("an object may be JSON, dotted keys or a YAML mapping") {
+  const auto overrides = [](const ServeOptions& options) {
+    return options.model.engine.config_overrides;
+  };
+  const std::string object = R"({"a_b":{"on":true,"x":1.5},"name":"4k","list":[1,"2",null]})";
+  CHECK(overrides(serve("m --hf-overrides " + object)) == object);
+  CHECK(overrides(serve("m --hf_overrides.a_b.on=true --hf-overrides.a_b.x 1.5 "
+                        R"(--hf-overrides.name 4k --hf-overrides.list=[1,"2",null])")) == object);
+  CHECK(overrides(serve_with_config("hf-overrides: '" + object + "'")) == object);
+  const std::string yaml = "hf_overrides:\n  a_b: {on: Yes, x: 1.5}\n  name: 4k\n";
+  CHECK(overrides(serve_with_config(yaml + "hf-overrides.list: [1, '2', ~]")) == object);
+  CHECK(overrides(serve_with_config(yaml, R"(--hf-overrides.list [1,"2",null])")) == object);
+  CHECK(overrides(serve_with_config(yaml, "--hf-overrides {}")) == "{}");
+}
+
+TEST_CASE("no error quotes a key") {
+  const std::string line = GENERATE("m --api-key a -secret", "m --api-key --secret",
+                                    "m --hf-token secret", "m --api_key=a --port 1 secret");
+  CHECK_THROWS_WITH(serve(line), !ContainsSubstring("secret"));
+}
+
 TEST_CASE("a bad flag is refused by name") {
   const auto [line, message] = GENERATE(table<std::string, std::string>({
       {"", "no command"},
@@ -73,16 +113,24 @@ TEST_CASE("a bad flag is refused by name") {
       {"serve m --threads 0", "--threads must be at least 1"},
       {"serve m --max-model-len 4G", "--max-model-len must be at most"},
       {"serve m --shutdown-timeout nan", "--shutdown-timeout must be a number"},
-      {"serve m --load-format pt",
-       "--load-format must be auto or safetensors or gguf or dummy, not 'pt'"},
+      {"serve m --load-format pt", "--load-format must be auto or safetensors or gguf or dummy or"},
       {"serve m --prot 1", "--prot is unknown; did you mean port?"},
-      {"serve m --api-key secret", "--api-key is not supported"},
-      {"serve m -dp 2", "--data-parallel-size 2 is not supported"},
+      {"serve m --api-key --port 80", "--api-key needs a value"},
+      {"serve m --api-key= --port 80", "--api-key must be"},
+      {"serve m --reasoning-parser qwen3", "--reasoning-parser is not supported"},
+      {"serve m --dtype int8", "--dtype must be auto or bfloat16"},
+      {"serve m --hf-overrides [1]", "--hf-overrides must be a JSON object"},
+      {"serve m --hf-overrides {'a':1}", "--hf-overrides must be a JSON object"},
+      {"serve m --port.a 1", "--port.a is unknown"},
+      {"serve m --override-generation-config.top_p 2", "top_p must be between"},
+      {"serve m --override-generation-config.num_beams 2", "num_beams has no default to set"},
+      {"serve --help=nonsense", "no flag or heading holds 'nonsense'"},
+      {"serve m -dp 2", "--data-parallel-size 2 is not supported: run that many replicas"},
       {"serve m -tp 0", "--tensor-parallel-size must be at least 1"},
-      {"serve m -pp=2", "--pipeline-parallel-size 2 is not supported"},
+      {"serve m -pp=0", "--pipeline-parallel-size must be at least 1"},
       {"serve m -q bitsandbytes", "--quantization does not know 'bitsandbytes'"},
-      {"serve m --speculative-config.method ngram", "--speculative-config.method is not supported"},
-      {"serve m --no-enable-chunked-prefill", "--no-enable-chunked-prefill is not supported"},
+      {"serve m --kv-transfer-config.kv_role both",
+       "--kv-transfer-config.kv_role is not supported"},
       {"serve m other", "other"},
       {"chat m --temperature 3", "--temperature must be a number from 0 to 2"},
       {"bench u --endpoint embeddings", "--endpoint must be completions or chat"},
@@ -95,6 +143,16 @@ TEST_CASE("help lists the flags but for the hidden ones") {
   const std::string help = std::get<Printout>(parse("serve --help")).text;
   CHECK_THAT(help, ContainsSubstring("--max-model-len") && ContainsSubstring("--config"));
   CHECK_THAT(help, !ContainsSubstring("data-parallel-size"));
+}
+
+TEST_CASE("help is grouped, and a keyword picks flags or groups") {
+  const auto help = [](const std::string& line) { return std::get<Printout>(parse(line)).text; };
+  CHECK_THAT(help("serve m --bad -h"), ContainsSubstring("\nWeights:\n  --dtype TYPE"));
+  CHECK(help("serve --help=all") == help("serve --help"));
+  CHECK_THAT(help("serve --help=max_num"),
+             ContainsSubstring("--max-num-seqs") && !ContainsSubstring("--dtype"));
+  CHECK_THAT(help("chat --help=weights"),
+             ContainsSubstring("--dtype") && !ContainsSubstring("--system"));
 }
 
 TEST_CASE("the example config loads") {
@@ -135,7 +193,9 @@ TEST_CASE("a bad config is refused by file, line and key") {
       {"max_num_seqs: 1\nmax-num-seqs: 2", "c.yaml:2: max-num-seqs is set twice"},
       {"enable-prefix-caching: maybe", "c.yaml:1: enable-prefix-caching must be true or false"},
       {"served-model-name: [[a]]", "c.yaml:1: served-model-name must list plain values"},
-      {"speculative-config: {method: ngram}", "c.yaml:1: speculative-config is not supported"},
+      {"kv-transfer-config: {kv_role: both}", "c.yaml:1: kv-transfer-config is not supported"},
+      {"host: {a: b}", "c.yaml:1: host takes a value, not a mapping"},
+      {"hf-overrides: &self {a: *self}", "c.yaml:1: hf-overrides is nested over"},
       {"config: other.yaml", "c.yaml:1: config is unknown"},
       {"version: 2", "c.yaml:1: version must be 1"},
       {"port: 1\n---\nport: 2", "c.yaml:3: a second document"},

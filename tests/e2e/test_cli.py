@@ -41,12 +41,13 @@ def test_version():
     assert re.fullmatch(r"sluice \d+\.\d+\.\d+\n", sluice("--version").stdout)
 
 
-@pytest.mark.parametrize("command", ["serve", "chat", "bench"])
-def test_every_flag_is_documented(command):
-    flags = set(re.findall(r"--[a-z-]+", sluice(command, "--help").stdout.replace("[no-]", "")))
-    documented = set(re.findall(r"--[a-z-]+", (ROOT / "docs/cli.md").read_text()))
-    assert len(flags) > 10
-    assert flags - documented <= {"--url"}
+def test_the_flag_reference_is_current():
+    reference = (ROOT / "docs/flags.md").read_text()
+    assert sluice("--help=markdown").stdout == reference, "run `make reference`"
+    for command in ["serve", "chat", "bench", "eval", "place-experts", "selftest"]:
+        flags = re.findall(r"^  (--\S+)", sluice(command, "--help").stdout, re.M)
+        assert flags
+        assert [flag for flag in flags if f"`{flag}" not in reference] == []
 
 
 @pytest.mark.parametrize(
@@ -54,7 +55,10 @@ def test_every_flag_is_documented(command):
     [
         ([], "no model"),
         ([MODELS / "absent"], "absent"),
-        ([LLAMA, "--api-key", "k"], "--api-key is not supported"),
+        ([LLAMA, "--enable-lora"], "--enable-lora is not supported"),
+        ([LLAMA, "--hf-overrides.hidden_size", 0], "with --hf-overrides, hidden_size (0) must"),
+        ([LLAMA, "--hf-overrides.eos_token_id", 1], "--hf-overrides may not set eos_token_id"),
+        ([LLAMA, "--default-chat-template-kwargs.messages=[]"], "-kwargs may not set 'messages'"),
         ([LLAMA, "--config", "absent.yaml"], "absent.yaml"),
         ([LLAMA, "--max-model-len", "1M"], "--max-model-len"),
         ([LLAMA, "--generation-config", "none"], "--generation-config"),

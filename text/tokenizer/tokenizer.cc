@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/file.h"
+#include "base/saved_file.h"
 #include "text/detokenizer.h"
 #include "text/tokenizer/components.h"
 #include "text/utf8.h"
@@ -84,7 +84,7 @@ struct Tokenizer::Pipeline : Components {
 Tokenizer::Tokenizer(std::shared_ptr<const Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}
 
 Tokenizer Tokenizer::load(const std::filesystem::path& tokenizer_json) {
-  return parse(read_file(tokenizer_json), tokenizer_json.string());
+  return parse(read_text_file(tokenizer_json), tokenizer_json.string());
 }
 
 Tokenizer Tokenizer::load(const Gguf& file) {

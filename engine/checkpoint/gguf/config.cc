@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/saved_file.h"
 #include "engine/checkpoint/gguf/blocks.h"
 #include "engine/checkpoint/gguf/gguf.h"
 
@@ -252,6 +253,7 @@ const Architecture& find_architecture(const Gguf& file) {
 }
 
 void check_is_whole_model(const Gguf& file) {
+  check_download_finished(file.file()->path());
   if (file.number("split.count", 1) > 1) {
     file.reject("split.count",
                 "makes this one part of a split model, which is not supported; "

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/saved_file.h"
 #include "engine/checkpoint/hub/cache.h"
 #include "engine/checkpoint/hub/gguf_choice.h"
 #include "engine/checkpoint/hub/listings.h"
@@ -210,6 +211,7 @@ bool can_be_on_hub(const ModelName& name) {
 fs::path resolve_model(std::string_view id_or_path, const ResolveOptions& options) {
   std::error_code cause;
   if (fs::exists(fs::status(id_or_path, cause))) return id_or_path;
+  check_download_finished(id_or_path);
   const ModelName name(id_or_path);
   if (!can_be_on_hub(name)) {
     throw Error(

@@ -17,8 +17,7 @@ struct Declaration {
   std::optional<std::string_view> implied_method;  // for want of a quant_method
 };
 
-std::optional<Declaration> find_declaration(const fs::path& folder) {
-  const Config config = Config::read(folder / "config.json");
+std::optional<Declaration> find_declaration(const fs::path& folder, const Config& config) {
   for (const char* key : {"quantization_config", "compression_config"}) {
     if (!config.has(key)) continue;
     const Config settings = config.object(key);
@@ -178,8 +177,9 @@ class QuantizedSafetensors final : public Safetensors {
 
 namespace sluice::engine {
 
-std::unique_ptr<Checkpoint> open_safetensors(const std::filesystem::path& folder) {
-  const std::optional declared = quantized::find_declaration(folder);
+std::unique_ptr<Checkpoint> open_safetensors(const std::filesystem::path& folder,
+                                             const Config& config) {
+  const std::optional declared = quantized::find_declaration(folder, config);
   if (!declared) return std::make_unique<Safetensors>(folder);
   return std::make_unique<quantized::QuantizedSafetensors>(folder, *declared);
 }
