@@ -56,6 +56,8 @@ Flags flags_for(PlaceExpertsOptions& options) {
       {"tolerance", "SHARE",
        "How far a rank's load may pass the mean to keep experts together (default 0.02)",
        real(options.tolerance, 0, 1)},
+      {"affinity", "", "Keep experts that follow each other on one rank (default: on)",
+       toggle(options.affinity)},
       {"time-limit", "SECONDS", "Settle for the best found by then (default 300)",
        seconds(options.time_limit, 0)},
   };
@@ -69,8 +71,8 @@ int run(const PlaceExpertsOptions& options) {
     throw Error("--output would replace the trace");
   }
   const engine::ExpertTraffic traffic = engine::read_trace(options.trace);
-  const std::vector<Placement::Owners> layers =
-      place_experts(traffic, {options.ranks, options.tolerance, options.time_limit});
+  const std::vector<Placement::Owners> layers = place_experts(
+      traffic, {options.ranks, options.tolerance, options.affinity, options.time_limit});
   write_output(options.output, Placement(options.ranks, layers).to_json());
   compare(traffic, layers, options.ranks);
   return EXIT_SUCCESS;

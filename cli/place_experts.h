@@ -12,6 +12,7 @@ struct PlaceExpertsOptions {
   int ranks = 0;
   std::string output;  // empty for standard output
   double tolerance = 0.02;
+  bool affinity = true;
   std::chrono::milliseconds time_limit = std::chrono::minutes(5);
 };
 

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <string>
 #include <system_error>
+#include <utility>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -16,6 +17,10 @@ namespace sluice::engine {
 namespace {
 
 using nlohmann::json;
+
+std::string shown(const json& value) {
+  return value.is_structured() ? value.type_name() : fmt::format("{:.20}", value.dump());
+}
 
 // A JSON object, and the words that begin its errors.
 class Record {
@@ -38,7 +43,8 @@ class Record {
   void expect(const FileFormat& format) const {
     if ((*this)["format"] != format.name) reject(R"("format" must be "{}")", format.name);
     if ((*this)["version"] != format.version) {
-      reject(R"("version" must be {}, the only one that this release reads)", format.version);
+      reject(R"("version" must be {}, the only one that this release reads, not {})",
+             format.version, shown((*this)["version"]));
     }
   }
 
@@ -49,9 +55,10 @@ class Record {
   }
 
   int up_to(int most, const json& value, std::size_t layer, const char* what) const {
-    if (value.is_number_unsigned() && value <= most) return value.get<int>();
-    reject("layer {}: {} must be a whole number from 0 to {}, not {:.20}", layer, what, most,
-           value.is_structured() ? value.type_name() : value.dump());
+    if (value.is_number_unsigned() && std::cmp_less_equal(value.get<std::uint64_t>(), most))
+      return value.get<int>();
+    reject("layer {}: {} must be a whole number from 0 to {}, not {}", layer, what, most,
+           shown(value));
   }
 
  private:
@@ -142,10 +149,9 @@ ExpertTraffic read_trace(const std::filesystem::path& file) {
 std::vector<Placement::Owners> read_owners(const std::filesystem::path& file, int ranks) {
   const Record record(read_file(file), file.string());
   record.expect(kPlacementFormat);
-  if (!record["ranks"].is_number_unsigned()) record.reject(R"("ranks" must be a whole number)");
   if (record["ranks"] != ranks) {
     record.reject("it places experts on {} ranks, but --tensor-parallel-size is {}",
-                  record["ranks"].dump(), ranks);
+                  shown(record["ranks"]), ranks);
   }
   std::vector<Placement::Owners> layers;
   for (const json& layer : record.list("layers")) {

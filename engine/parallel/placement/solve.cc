@@ -6,6 +6,7 @@
 #include <limits>
 #include <numeric>
 #include <optional>
+#include <utility>
 
 #include "base/types.h"
 #include "engine/parallel/placement/integer_program.h"
@@ -20,12 +21,36 @@ using Gains = std::vector<Counts>;  // [expert][rank]: the transitions that woul
 
 std::int64_t sum_of(const Counts& counts) { return std::reduce(counts.begin(), counts.end()); }
 
-std::int64_t busiest(const Counts& loads, const Owners& owners, int ranks) {
+Counts by_rank(const Counts& loads, const Owners& owners, int ranks) {
   Counts totals(ranks);
   for (std::size_t expert = 0; expert < loads.size(); ++expert) {
     totals[owners[expert]] += loads[expert];
   }
-  return std::ranges::max(totals);
+  return totals;
+}
+
+std::int64_t busiest(const Counts& loads, const Owners& owners, int ranks) {
+  return std::ranges::max(by_rank(loads, owners, ranks));
+}
+
+// Makes the exchange of two experts that best relieves the busiest rank. False if none does.
+bool relieve_busiest(const Counts& loads, Owners& owners, int ranks) {
+  const Counts totals = by_rank(loads, owners, ranks);
+  const auto top = std::ranges::max_element(totals);
+  std::int64_t least = *top;
+  std::pair<std::size_t, std::size_t> best;
+  for (std::size_t out = 0; out < loads.size(); ++out) {
+    if (owners[out] != top - totals.begin()) continue;
+    for (std::size_t in = 0; in < loads.size(); ++in) {
+      const std::int64_t moved = loads[out] - loads[in];
+      const std::int64_t larger = std::max(*top - moved, totals[owners[in]] + moved);
+      if (larger >= least) continue;
+      least = larger;
+      best = {out, in};
+    }
+  }
+  std::swap(owners[best.first], owners[best.second]);
+  return least < *top;
 }
 
 std::int64_t gained(const Gains& gains, const Owners& owners) {
@@ -51,6 +76,9 @@ class LayerSolver {
       : traffic_(traffic), ranks_(goal.ranks), total_(sum_of(traffic.loads)) {
     const Owners plain = Placement::round_robin(traffic.experts(), ranks_);
     owners_ = std::ranges::min(plain, dealt_greedily(), {}, [&](auto& each) { return load(each); });
+    // Branching is poor at the fine adjustments that many experts allow, so it gets a good start.
+    while (relieve_busiest(traffic.loads, owners_, ranks_)) {
+    }
     const auto tolerated = static_cast<std::int64_t>((1 + goal.tolerance) * total_ / ranks_);
     cap_ = std::clamp(tolerated, ceil_div<std::int64_t>(total_, ranks_), load(plain));
   }
@@ -172,7 +200,7 @@ std::vector<Owners> place_experts(const ExpertTraffic& traffic, const PlacementG
   // A program may take twice its share of the time that is left, since most need less.
   const int count = static_cast<int>(solvers.size());
   const auto deadline = Clock::now() + goal.time_limit;
-  int programs = 3 * count - 2;
+  int programs = goal.affinity ? 3 * count - 2 : count;
   const auto seconds = [&] {
     const std::chrono::duration<double> left = deadline - Clock::now();
     return left.count() * std::min(1.0, 2.0 / programs--);
@@ -186,8 +214,10 @@ std::vector<Owners> place_experts(const ExpertTraffic& traffic, const PlacementG
                                       both ? &solvers[index + 1] : nullptr, goal.ranks);
     solvers[index].attract(gains, seconds());
   };
-  for (int index = 1; index < count; ++index) attract(index, false);
-  for (int index = count - 2; index >= 0; --index) attract(index, true);
+  if (goal.affinity) {
+    for (int index = 1; index < count; ++index) attract(index, false);
+    for (int index = count - 2; index >= 0; --index) attract(index, true);
+  }
 
   std::vector<Owners> layers;
   layers.reserve(traffic.layers.size());

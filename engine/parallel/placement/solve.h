@@ -15,6 +15,7 @@ namespace sluice::engine {
 struct PlacementGoal {
   int ranks = 0;
   double tolerance = 0;  // a rank's load may pass the mean by this share, if affinity gains by it
+  bool affinity = true;  // if not, only balance counts
   std::chrono::duration<double> time_limit{};
 };
 
