@@ -25,6 +25,7 @@ class Driver {
   void run() {
     try {
       while (read_mail()) advance();
+      if (loss_) throw Error("{}", *loss_);
       end_all(FinishReason::kAborted);
       while (scheduler_.plans_in_flight() > 0) collect();
     } catch (const std::exception& error) {
@@ -36,7 +37,7 @@ class Driver {
   }
 
  private:
-  // Returns false once the mailbox has closed, and throws if that was for a lost executor.
+  // Returns false once the mailbox has closed.
   bool read_mail() {
     Mailbox::Mail mail = mailbox_.take(scheduler_.is_idle());
     for (auto& [id, request, time] : mail.arrivals) {
@@ -44,7 +45,7 @@ class Driver {
       scheduler_.add(id, std::move(request), time);
     }
     if (!mail.cancellations.empty()) end(mail.cancellations, FinishReason::kCancelled);
-    if (mail.loss) throw Error("{}", *mail.loss);
+    if (mail.loss) loss_ = std::move(mail.loss);
     return !mail.closed;
   }
 
@@ -105,6 +106,7 @@ class Driver {
   Scheduler scheduler_;
   std::map<RequestId, OutputCallback> callbacks_;  // of the live requests
   std::deque<int> plan_sizes_;                     // of the plans in flight
+  std::optional<std::string> loss_;                // as the executor told it
 };
 
 }  // namespace

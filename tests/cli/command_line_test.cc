@@ -79,7 +79,7 @@ TEST_CASE("a bad flag is refused by name") {
       {"serve m --api-key secret", "--api-key is not supported"},
       {"serve m -dp 2", "--data-parallel-size 2 is not supported"},
       {"serve m -tp 0", "--tensor-parallel-size must be at least 1"},
-      {"serve m -pp=2", "--pipeline-parallel-size 2 is not supported"},
+      {"serve m -pp=0", "--pipeline-parallel-size must be at least 1"},
       {"serve m -q bitsandbytes", "--quantization does not know 'bitsandbytes'"},
       {"serve m --speculative-config.method ngram", "--speculative-config.method is not supported"},
       {"serve m --no-enable-chunked-prefill", "--no-enable-chunked-prefill is not supported"},

@@ -28,10 +28,13 @@ class GatedExecutor : public FakeExecutor {
     return FakeExecutor::collect();
   }
 
+  void on_loss(const LossListener& listener) override { report_loss = listener; }
+
   void wait_for_step() { reached_.acquire(); }
   void allow(int steps = 1'000'000) { permits_.release(steps); }
 
   std::atomic<bool> lost = false;
+  LossListener report_loss;
 
  private:
   std::counting_semaphore<> reached_{0};
@@ -185,14 +188,10 @@ TEST_CASE("A stall is work without a heartbeat, not a long step or an idle spell
 }
 
 TEST_CASE("The owner is told of an executor that is lost while idle") {
-  struct Watched : FakeExecutor {
-    using FakeExecutor::FakeExecutor;
-    void on_loss(const LossListener& listener) override { lose = listener; }
-    LossListener lose;
-  } executor(roomy());
+  GatedExecutor executor(roomy());
   std::promise<std::string> cause;
   StepLoop loop(executor, {.on_failure = [&](const std::string& text) { cause.set_value(text); }});
-  executor.lose("rank 1 is gone");
+  executor.report_loss("rank 1 is gone");
   CHECK(cause.get_future().get() == "rank 1 is gone");
   CHECK(refusal(loop, {request_of(1, 4, 5)}) == Fault::kUnavailable);
 }
@@ -205,6 +204,7 @@ TEST_CASE("A lost executor fails every request, and the owner is told") {
   executor.wait_for_step();
   const Call queued(loop, request_of(100, 4, 5));
   executor.lost = true;
+  if (GENERATE(false, true)) executor.report_loss("the device fell off the bus");
   executor.allow();
   CHECK(cause.get_future().get() == "the device fell off the bus");
   CHECK(running.answer().finish == FinishReason::kExecutorLost);
