@@ -1,5 +1,9 @@
 // The leader over fake ranks, and its deadlines on a fake clock. tests/e2e/test_cluster.py has the
 // real ranks, processes and network.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdlib>
 #include <semaphore>
 
 #include "base/error.h"
@@ -99,6 +103,29 @@ TEST_CASE("A result is not passed on if any rank failed in its plan") {
   leader.start();
   leader.submit({});
   CHECK_THROWS_WITH(leader.collect(), "rank 0: it sent garbage");
+}
+
+TEST_CASE("A rank that ignores the abort cannot keep its process alive") {
+  const pid_t child = ::fork();
+  REQUIRE(child >= 0);
+  if (child == 0) {
+    try {
+      Leader leader(two_by_two([](FakeRank& rank, int /*plan*/) {
+        if (rank.number == 0) throw Error("the device fell off the bus");
+        std::this_thread::sleep_for(seconds(100));
+      }));
+      leader.start();
+      leader.submit({});
+      leader.collect();
+    } catch (const Error&) {
+      // Reached only if the leader waited for the sleepers.
+    }
+    std::_Exit(EXIT_SUCCESS);
+  }
+  int status = 0;
+  REQUIRE(::waitpid(child, &status, 0) == child);
+  CHECK(WIFEXITED(status));
+  CHECK(WEXITSTATUS(status) == EXIT_FAILURE);
 }
 
 // Two stages on two nodes, all ready, with the default deadlines.
