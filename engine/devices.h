@@ -5,8 +5,6 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <tuple>
-#include <utility>
 
 #include "kernels/collectives.h"
 #include "kernels/device.h"
@@ -26,12 +24,6 @@ struct OpenedDevice {
   // Stays valid if `device` is moved or wrapped. NCCL takes device memory of its own, so call this
   // before measuring what is free.
   Connect connect;
-
-  // For a caller with one rank: auto [device, why_no_gpu] = open_device(...).
-  template <std::size_t kIndex>
-  auto&& get() && {
-    return std::move(std::get<kIndex>(std::tie(device, why_no_gpu)));
-  }
 };
 
 // How many GPUs the choice could use: 0 if it leads to the CPU, or to none.
@@ -43,10 +35,3 @@ OpenedDevice open_device(DeviceChoice choice, std::optional<int> threads, bool g
                          int gpu = 0);
 
 }  // namespace sluice::engine
-
-template <>
-struct std::tuple_size<sluice::engine::OpenedDevice> : std::integral_constant<std::size_t, 2> {};
-template <std::size_t kIndex>
-struct std::tuple_element<kIndex, sluice::engine::OpenedDevice>
-    : std::tuple_element<kIndex, std::tuple<std::unique_ptr<sluice::kernels::Device>,
-                                            std::optional<std::string>>> {};
