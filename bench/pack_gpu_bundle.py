@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import lzma
 import re
 import shutil
 import subprocess
@@ -16,6 +17,8 @@ ROOT = Path(__file__).resolve().parent.parent
 PARTS = ROOT / "bench/gpu_bundle"
 NAME = "sluice-gpu-bundle"
 LIMIT = 40 << 20
+# Every program holds the same kernels, and a dictionary that spans two of them stores those once.
+COMPRESSION = {"id": lzma.FILTER_LZMA2, "preset": 1, "dict_size": 64 << 20}
 
 # What makes the model small enough for the simulator.
 SMALL: Config = {
@@ -76,7 +79,7 @@ def main() -> None:
         sys.exit(f"{build} has no CUDA back end: install nvcc 13 and configure it afresh")
     tests = [build / f"tests/cuda_{test.stem}" for test in ROOT.glob("tests/cuda/*_test.cc")]
 
-    archive = build / f"{NAME}.tar.gz"
+    archive = build / f"{NAME}.tar.xz"
     with tempfile.TemporaryDirectory() as temporary:
         bundle = Path(temporary) / NAME
         copy_programs([build / "sluice", *tests], bundle)
@@ -85,7 +88,10 @@ def main() -> None:
         write_model(config | SMALL, bundle / "models/small")
         shutil.copy(PARTS / "run", bundle)
         (bundle / "VERSION").write_text(version_of(build / "sluice") + "\n")
-        with tarfile.open(archive, "w:gz", compresslevel=6) as tar:
+        with (
+            lzma.open(archive, "w", filters=[COMPRESSION]) as file,
+            tarfile.open(fileobj=file, mode="w") as tar,
+        ):
             tar.add(bundle, NAME)
 
     size = archive.stat().st_size

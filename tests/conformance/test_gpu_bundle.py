@@ -17,7 +17,7 @@ pytestmark = needs_simulator
 def bundle(tmp_path_factory):
     folder = tmp_path_factory.mktemp("elsewhere")
     subprocess.run([sys.executable, ROOT / "bench/pack_gpu_bundle.py", BINARY.parent], check=True)
-    archive = BINARY.parent / "sluice-gpu-bundle.tar.gz"
+    archive = BINARY.parent / "sluice-gpu-bundle.tar.xz"
     assert archive.stat().st_size < 40 << 20
     subprocess.run(["tar", "xf", archive, "-C", folder], check=True)
     return folder / "sluice-gpu-bundle"
