@@ -1,4 +1,4 @@
-"""What the server computes on the simulated GPU: against transformers, and against itself."""
+"""What the server computes on a GPU: against transformers, and against itself."""
 
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -8,9 +8,9 @@ import pytest
 
 from tests.support.fixture_oracle import ROUNDING, assert_agrees, assert_served_faithfully
 from tests.support.server import MODELS
-from tests.support.simulator import needs_simulator, on_gpu
+from tests.support.simulator import needs_any_gpu, on_any_gpu
 
-pytestmark = needs_simulator
+pytestmark = needs_any_gpu
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ def test_no_fixture_is_left_out():
 
 
 def test_graphs_of_one_inexact_row_agree_with_transformers():
-    with on_gpu("llama", "--max-logprobs", 500, "--max-num-batched-tokens", 1) as server:
+    with on_any_gpu("llama", "--max-logprobs", 500, "--max-num-batched-tokens", 1) as server:
         assert_agrees(server, "llama")
 
 
@@ -81,18 +81,18 @@ def answers_of_copies(server, request, copies):
 
 @pytest.fixture(scope="module")
 def alone():
-    with on_gpu("llama", COLD, "--max-num-seqs", 1, "--enforce-eager") as server:
+    with on_any_gpu("llama", COLD, "--max-num-seqs", 1, "--enforce-eager") as server:
         return one_by_one(server)
 
 
 def test_alone_with_graphs(alone):
-    with on_gpu("llama", COLD, "--max-num-seqs", 1) as server:
+    with on_any_gpu("llama", COLD, "--max-num-seqs", 1) as server:
         assert one_by_one(server) == alone
 
 
 @with_and_without_graphs
 def test_batched_and_then_cached(alone, graphs):
-    with on_gpu("llama", graphs, seed=2) as server:
+    with on_any_gpu("llama", graphs, seed=2) as server:
         assert all_at_once(server) == alone
         hits = server.metric("prefix_cache_hits_total")
         assert answers_of_copies(server, REQUESTS[2], 3) == alone[2] * 3
@@ -101,7 +101,7 @@ def test_batched_and_then_cached(alone, graphs):
 
 @with_and_without_graphs
 def test_chunked_on_fewer_multiprocessors(alone, graphs):
-    with on_gpu("llama", COLD, graphs, "--max-num-batched-tokens", 7, sms=3, seed=1) as server:
+    with on_any_gpu("llama", COLD, graphs, "--max-num-batched-tokens", 7, sms=3, seed=1) as server:
         assert all_at_once(server) == alone
 
 
@@ -110,7 +110,7 @@ def test_preempted(graphs):
     """Two sequences are let in with a block to spare each, and both outgrow it."""
     request = REQUESTS[2] | {"prompt": REQUESTS[2]["prompt"][:15], "max_tokens": 22}
     cramped = "--max-model-len", 48, "--kv-cache-memory-bytes", "16K"
-    with on_gpu("llama", COLD, graphs, *cramped) as server:
+    with on_any_gpu("llama", COLD, graphs, *cramped) as server:
         undisturbed = answer(server, request)
         assert answers_of_copies(server, request, 2) == undisturbed * 2
         assert server.metric("num_preemptions_total") > 0
@@ -124,12 +124,12 @@ def test_preempted(graphs):
     ],
 )
 def test_experts_give_the_same_bits_whatever_rows_they_share(model, flags, weights, arch):
-    with on_gpu(model, COLD, *flags, "--enforce-eager", arch=arch) as server:
+    with on_any_gpu(model, COLD, *flags, "--enforce-eager", arch=arch) as server:
         assert weights in server.log()
         expected = one_by_one(server)
         assert answers_of_copies(server, REQUESTS[2], 3) == expected[2] * 3
     chunks = "--max-num-batched-tokens", 7
-    with on_gpu(model, COLD, *flags, *chunks, arch=arch, sms=3, seed=1) as server:
+    with on_any_gpu(model, COLD, *flags, *chunks, arch=arch, sms=3, seed=1) as server:
         assert all_at_once(server) == expected
 
 
@@ -142,7 +142,7 @@ def crowd(server, **options):
 
 
 def test_a_seeded_request_reuses_no_block_of_an_inexact_step(alone):
-    with on_gpu("llama") as server:
+    with on_any_gpu("llama") as server:
         crowd(server, max_tokens=1)
         for cached in (0, 32):
             reply = server.complete(**REQUESTS[0])
@@ -151,7 +151,7 @@ def test_a_seeded_request_reuses_no_block_of_an_inexact_step(alone):
 
 
 def test_only_the_exact_flag_makes_requests_without_a_seed_exact(alone):
-    with on_gpu("llama", COLD, "--exact") as server:
+    with on_any_gpu("llama", COLD, "--exact") as server:
         assert crowd(server)[:1] == alone[0]
-    with on_gpu("llama", COLD) as server:
+    with on_any_gpu("llama", COLD) as server:
         assert crowd(server)[:1] != alone[0]

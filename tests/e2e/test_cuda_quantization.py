@@ -1,12 +1,12 @@
-"""Models rounded at load, served on the simulated GPU: against the CPU, and for exactness."""
+"""Models rounded at load, served on a GPU: against the CPU, and for exactness."""
 
 import numpy as np
 import pytest
 
 from tests.support.server import Server
-from tests.support.simulator import needs_simulator, on_gpu
+from tests.support.simulator import needs_any_gpu, needs_simulator, on_any_gpu, on_gpu
 
-pytestmark = needs_simulator
+pytestmark = needs_any_gpu
 
 PROMPT = list(range(5, 41))
 
@@ -42,13 +42,14 @@ def on_cpu(model, *flags):
     ],
 )
 def test_the_gpu_agrees_with_the_cpu_and_with_itself(model, scheme, arch, share):
-    with on_gpu(model, "-q", scheme, "--max-num-batched-tokens", 20, arch=arch) as server:
+    with on_any_gpu(model, "-q", scheme, "--max-num-batched-tokens", 20, arch=arch) as server:
         [alone] = answers(server, [PROMPT])
         assert answers(server, [PROMPT[:7], PROMPT])[1] == alone
     expected = on_cpu(model, "-q", scheme)
     assert distance(alone, expected) < share * distance(expected, on_cpu(model))
 
 
+@needs_simulator
 def test_w4a4_on_an_a100_takes_row_scales_but_in_the_sensitive_layers():
     with on_gpu("llama", "-q", "w4a4:rotation=64", arch="sm_80") as server:
         [alone] = answers(server, [PROMPT])

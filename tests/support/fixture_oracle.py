@@ -1,4 +1,4 @@
-"""Holds a model on the simulated GPU against what transformers computed for its fixture."""
+"""Holds a model on a GPU against what transformers computed for its fixture."""
 
 import json
 
@@ -6,7 +6,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from tests.support.server import MODELS
-from tests.support.simulator import on_gpu
+from tests.support.simulator import REAL_GPU, on_any_gpu
 
 ROUNDING = json.loads((MODELS.parent / "rounding.json").read_text())
 
@@ -31,8 +31,8 @@ def assert_agrees(server, name, copies=1, **options):
 
 
 def assert_served_faithfully(name, arch):
-    with on_gpu(name, "--max-logprobs", 500, arch=arch) as server:
+    with on_any_gpu(name, "--max-logprobs", 500, arch=arch) as server:
         assert f" of {ROUNDING[name]['type']} " in server.log()
-        assert f"({arch.rstrip('a')}, " in server.log()
+        assert REAL_GPU or f"({arch.rstrip('a')}, " in server.log()
         assert_agrees(server, name, seed=0)
         assert_agrees(server, name, copies=3)  # inexact, and enough rows for cuBLASLt
