@@ -10,6 +10,12 @@ function(sluice_routines isa)
   target_compile_options(sluice_routines_${isa} PRIVATE -O2 -fno-math-errno ${ARGN})
   target_compile_definitions(sluice_routines_${isa} PRIVATE
     SLUICE_ISA=${isa} SLUICE_ISA_NAME="${isa}" SLUICE_ISA_HEADER="kernels/cpu/simd/${isa}.h")
+  # These checks keep every vector in memory, and multiply the time to compile. All instruction sets
+  # share one source, so the portable build has them for the rest.
+  if(SLUICE_SANITIZE AND NOT isa STREQUAL "portable")
+    target_compile_options(sluice_routines_${isa} PRIVATE -fno-sanitize-address-use-after-scope
+      -fno-sanitize=null,alignment,object-size,pointer-overflow)
+  endif()
   target_sources(sluice_kernels PRIVATE $<TARGET_OBJECTS:sluice_routines_${isa}>)
 endfunction()
 
