@@ -16,7 +16,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
-from tests.support.server import PATIENCE, Process, Reply, Server, wait_for
+from tests.support.server import PATIENCE, Process, Reply, Server, refusal, wait_for
 
 Code = grpc.StatusCode
 COMPLETIONS = "/v1/completions"
@@ -29,13 +29,6 @@ DIRECT = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
 
 def bearer(key):
     return {"authorization": f"Bearer {key}"}
-
-
-def refusal(*flags, **options):
-    """The log of a server that does not start."""
-    with Process("llama", *flags, **options) as failed:
-        assert failed.process.wait(PATIENCE) == 1
-        return failed.log()
 
 
 def call(channel, method, key=None, request=b""):
@@ -180,7 +173,7 @@ def test_bad_settings_stop_the_start_without_quoting_a_key(tmp_path):
         (["--allowed-origins", "app.example"], "like https://example.com"),
         (["--allowed-origins", "*", "--allow-credentials"], "needs named"),
     ]:
-        log = refusal(*flags)
+        log = refusal("llama", *flags)
         assert complaint in log
         assert "sk-" not in log
 
@@ -441,4 +434,4 @@ def test_bad_tls_files_are_named(pki):
         ([*IDENTITY, "--ssl-cert-reqs", 2], "needs --ssl-ca-certs"),
         ([*IDENTITY, "--ssl-cert-reqs", 2, "--ssl-ca-certs", "ca.key"], "ca.key: no usable"),
     ]:
-        assert complaint in refusal(*flags, cwd=pki)
+        assert complaint in refusal("llama", *flags, cwd=pki)

@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import socket
-import subprocess
 from contextlib import closing
 
 import pytest
@@ -13,12 +12,12 @@ from safetensors import safe_open
 
 from tests.support.cluster import cluster, free_port, node_flags
 from tests.support.server import (
-    BINARY,
     MODELS,
     PATIENCE,
     Process,
     Reply,
     Server,
+    refusal,
     wait_for,
 )
 from tests.support.simulator import needs_simulator, on_gpu, simulator
@@ -242,20 +241,6 @@ def test_a_gpu_that_fails_in_a_collective_ends_the_server(tmp_path, injection, c
         assert_fails(server)
 
 
-def refusal(*flags, runner=(), **variables):
-    command = [*runner, BINARY, "serve", MODELS / "llama", "--port", 0, *flags]
-    done = subprocess.run(
-        list(map(str, command)),
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE,
-        **environment(**variables),
-    )
-    assert done.returncode == 1
-    [line] = done.stderr.splitlines()
-    return line
-
-
 @pytest.mark.parametrize(
     ("flags", "variables", "message"),
     [
@@ -267,17 +252,17 @@ def refusal(*flags, runner=(), **variables):
     ],
 )
 def test_nodes_that_make_no_sense_are_refused(flags, variables, message):
-    assert message in refusal(*flags.split(), **variables)
+    assert message in refusal("llama", *flags.split(), **environment(**variables))
 
 
 def test_a_taken_master_port_is_refused_before_loading():
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        line = refusal(*TP, "--nnodes", 2, "--master-port", taken.getsockname()[1])
+        line = refusal("llama", *TP, "--nnodes", 2, "--master-port", taken.getsockname()[1])
     assert "choose another --master-port" in line
 
 
 @needs_simulator
 def test_too_few_gpus_are_refused_with_what_would_work():
-    line = refusal(*TP, *PP, runner=simulator(devices=2))
+    line = refusal("llama", *TP, *PP, runner=simulator(devices=2))
     assert "needs 4 GPUs on this node, which has 2" in line
     assert "--nnodes 2" in line

@@ -2,27 +2,16 @@
 
 import json
 import re
-import subprocess
 from collections import Counter
 
 import pytest
 
-from tests.support.server import BINARY, MODELS, PATIENCE, Reply, Server, copy_model
+from tests.support.server import PATIENCE, Reply, Server, copy_model, refusal
 from tests.support.simulator import launched_kernels, needs_simulator, on_gpu, simulator
 
 pytestmark = needs_simulator
 
 MIB = 1 << 20
-
-
-def refusal(*flags, runner=(), model=MODELS / "llama"):
-    """The one line of a server that does not start."""
-    command = [*runner, BINARY, "serve", model, "--port", 0, "--log-level", "error", *flags]
-    result = subprocess.run(list(map(str, command)), capture_output=True, timeout=PATIENCE)
-    line = result.stderr.decode()
-    assert result.returncode == 1, line
-    assert re.fullmatch(r"sluice: .+\n", line)
-    return line
 
 
 def test_auto_takes_a_gpu_and_cpu_leaves_it():
@@ -45,7 +34,10 @@ def test_auto_takes_a_gpu_and_cpu_leaves_it():
 def test_without_a_gpu_auto_says_why_and_cuda_fails(runner, reason):
     with Server("llama", runner=runner) as server:
         assert re.search(f"running on the CPU, because {reason}", server.log())
-    assert re.match(f"sluice: --device cuda: {reason}", refusal("--device", "cuda", runner=runner))
+    line = refusal("llama", "--device", "cuda", runner=runner)
+    assert re.match(f"sluice: --device cuda: {reason}", line)
+        f"sluice: --device cuda: {reason}", refusal("llama", "--device", "cuda", runner=runner)
+    )
 
 
 def pool_bytes(*flags, memory):
@@ -62,13 +54,13 @@ def test_the_pool_takes_what_is_left_of_the_share():
 
 
 def test_a_share_too_small_names_the_flag():
-    line = refusal("--gpu-memory-utilization", 0.001, runner=simulator(memory="1G"))
+    line = refusal("llama", "--gpu-memory-utilization", 0.001, runner=simulator(memory="1G"))
     assert "raise --gpu-memory-utilization" in line
 
 
 def test_weights_too_large_for_the_gpu(tmp_path):
     folder = copy_model("llama", tmp_path, vocab_size=1 << 18, hidden_size=1024)
-    line = refusal("--load-format", "dummy", model=folder, runner=simulator(memory="256M"))
+    line = refusal(folder, "--load-format", "dummy", runner=simulator(memory="256M"))
     assert "does not fit" in line
 
 
@@ -82,7 +74,7 @@ def test_weights_too_large_for_the_gpu(tmp_path):
     ],
 )
 def test_a_failure_while_starting_is_one_line(injection, cause):
-    assert cause in refusal(runner=simulator(inject=injection))
+    assert cause in refusal("llama", runner=simulator(inject=injection))
 
 
 def test_every_kernel_that_serves_was_checked_at_start_up(tmp_path):

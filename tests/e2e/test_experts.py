@@ -4,22 +4,16 @@ import json
 import re
 import resource
 import signal
-import subprocess
 from collections import Counter
 
 import pytest
 
-from tests.support.server import BINARY, MODELS, PATIENCE, Server, copy_model
+from tests.support.server import MODELS, Server, copy_model, refusal, scores
 
 MODEL = "olmoe"
 CONFIG = json.loads((MODELS / MODEL / "config.json").read_text())
 LAYERS = CONFIG["num_hidden_layers"]
 PROMPT = list(range(5, 45))
-
-
-def scores(server):
-    [choice] = server.complete(PROMPT, max_tokens=1, echo=True, logprobs=0)["choices"]
-    return choice["logprobs"]["token_logprobs"][1 : len(PROMPT)]
 
 
 def scores_with(model, *flags):
@@ -109,13 +103,6 @@ def test_experts_have_a_format_of_their_own(flags, experts, attention):
         assert len(scores(server)) == len(PROMPT) - 1
         assert re.search(rf" x \S*expert_down\S* \[{experts}", server.log())
         assert re.search(rf" x q_proj\S* \[{attention}", server.log())
-
-
-def refusal(model, *flags):
-    command = [BINARY, "serve", MODELS / model, "--port", "0", *map(str, flags)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
-    assert done.returncode == 1
-    return done.stderr.splitlines()[-1]
 
 
 @pytest.mark.parametrize(

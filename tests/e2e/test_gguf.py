@@ -13,7 +13,7 @@ from gguf import GGUFReader
 
 from tests.support.gguf_files import GGUFS, edited
 from tests.support.mock_hub import MODEL, MockHub
-from tests.support.server import BINARY, MODELS, PATIENCE, Server
+from tests.support.server import BINARY, MODELS, PATIENCE, Server, refusal
 from tests.support.tokenizer_pair import TokenizerPair
 
 EXPECTED = json.loads((GGUFS / "expected.json").read_text())
@@ -144,15 +144,8 @@ def test_chat_with_a_file_on_the_hub(tmp_path):
     assert reply.decode() == served + "\n"
 
 
-def refusal(path, *flags):
-    result = subprocess.run(
-        [BINARY, "serve", path, "--port=0", "--log-level=error", *flags],
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE,
-    )
-    assert result.returncode == 1, result.stderr
-    [line] = result.stderr.splitlines()
+def refusal_of_file(path, *flags):
+    line = refusal(path, *flags)
     assert str(path) in line
     return line
 
@@ -183,7 +176,7 @@ def refusal(path, *flags):
     ],
 )
 def test_a_bad_key_is_named(tmp_path, key, value, cause):
-    line = refusal(edited("llama", tmp_path / "a.gguf", {key: value}))
+    line = refusal_of_file(edited("llama", tmp_path / "a.gguf", {key: value}))
     assert key.removesuffix(".temp") in line
     assert cause in line
 
@@ -200,7 +193,7 @@ def test_a_bad_key_is_named(tmp_path, key, value, cause):
     ],
 )
 def test_a_bad_setting_of_experts_is_named(tmp_path, name, key, value, cause):
-    assert cause in refusal(edited(name, tmp_path / "a.gguf", {key: value}))
+    assert cause in refusal_of_file(edited(name, tmp_path / "a.gguf", {key: value}))
 
 
 def with_bytes(start, *values):
@@ -241,7 +234,7 @@ NOT_FINITE = "has a scale that is not finite"
     ],
 )
 def test_a_bad_tensor_is_named(tmp_path, name, tensor, value, cause):
-    line = refusal(edited(name, tmp_path / "a.gguf", tensors={tensor: value}))
+    line = refusal_of_file(edited(name, tmp_path / "a.gguf", tensors={tensor: value}))
     assert f"tensor {tensor}" in line
     assert cause in line
 
@@ -274,4 +267,4 @@ def test_a_damaged_file_is_refused(tmp_path):
         (whole.replace(b"blk.0.attn_k.", b"blk.0.attn_q."), f"{name} is there twice"),
     ]:
         (tmp_path / "a.gguf").write_bytes(contents)
-        assert cause in refusal(tmp_path / "a.gguf")
+        assert cause in refusal_of_file(tmp_path / "a.gguf")

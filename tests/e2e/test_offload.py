@@ -1,12 +1,11 @@
 """Experts in host memory, on the simulated GPU."""
 
 import re
-import subprocess
 
 import pytest
 
 from tests.support.fixture_oracle import assert_agrees
-from tests.support.server import BINARY, MODELS, PATIENCE, copy_model
+from tests.support.server import copy_model, refusal
 from tests.support.simulator import needs_simulator, on_gpu, simulator
 
 REQUEST = {
@@ -17,13 +16,6 @@ REQUEST = {
     "logprobs": 3,
 }
 OFFLOAD = "--offload-experts", "--expert-cache-bytes"
-
-
-def refusal(model, *flags, runner=()):
-    command = [*runner, BINARY, "serve", MODELS / model, "--port", "0", *map(str, flags)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
-    assert done.returncode == 1
-    return done.stderr.splitlines()[-1]
 
 
 def smallest_cache(model, *flags):

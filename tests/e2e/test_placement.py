@@ -8,9 +8,7 @@ import subprocess
 
 import pytest
 
-from tests.support.server import BINARY, MODELS, PATIENCE, Server
-
-PROMPT = list(range(5, 45))
+from tests.support.server import BINARY, MODELS, PATIENCE, Server, scores
 
 
 def sluice(*arguments):
@@ -128,11 +126,6 @@ def test_a_bad_trace_is_refused_in_one_line(tmp_path, text, ranks, cause):
     done = sluice("place-experts", tmp_path / "trace", "-tp", ranks)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
     assert cause in done.stderr
-
-
-def scores(server):
-    [choice] = server.complete(PROMPT, max_tokens=1, echo=True, logprobs=0)["choices"]
-    return choice["logprobs"]["token_logprobs"][1 : len(PROMPT)]
 
 
 PARALLEL = "--device", "cpu", "-tp", 2, "--enable-expert-parallel", "--expert-placement"

@@ -5,16 +5,9 @@ import subprocess
 
 import pytest
 
-from tests.support.server import BINARY, MODELS, PATIENCE, Server, copy_model
+from tests.support.server import BINARY, MODELS, PATIENCE, Server, copy_model, scores
 
 PROMPT = list(range(5, 45))
-
-
-def scores(server):
-    [choice] = server.complete(PROMPT, max_tokens=1, temperature=0, echo=True, logprobs=0)[
-        "choices"
-    ]
-    return choice["logprobs"]["token_logprobs"][1 : len(PROMPT)]
 
 
 def test_the_log_names_each_kernel_and_the_rounding_of_inputs():

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.support.server import BINARY, MODELS, PATIENCE, Process, Server, copy_model
+from tests.support.server import BINARY, MODELS, PATIENCE, Server, copy_model, refusal
 
 BOM = b"\xef\xbb\xbf"
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 9\n"
@@ -21,13 +21,6 @@ TEXT_FILES = [
 
 def answer(app):
     return app.chat("Hi\nthere", temperature=0, max_tokens=6, logprobs=True)["choices"]
-
-
-def refusal(model):
-    with Process(model, "--log-level", "error") as app:
-        assert app.process.wait(PATIENCE) == 1
-        (line,) = app.log().splitlines()
-    return line
 
 
 def test_saved_on_windows_and_linked_from_a_folder_with_spaces_and_accents(tmp_path):

@@ -40,6 +40,22 @@ def copy_model(name, folder, **config_edits):
     return folder
 
 
+def scores(server):
+    """The logprobs of a fixed prompt, by which to compare two servers."""
+    prompt = list(range(5, 45))
+    [choice] = server.complete(prompt, max_tokens=1, echo=True, logprobs=0)["choices"]
+    return choice["logprobs"]["token_logprobs"][1 : len(prompt)]
+
+
+def refusal(model, *flags, **options):
+    """The one line of a server that does not start. It takes what a Server does."""
+    with Process(model, "--log-level", "error", *flags, **options) as failed:
+        assert failed.process.wait(PATIENCE) == 1, failed.log()
+        line = failed.log()
+    assert re.fullmatch(r"sluice: .+\n", line)
+    return line.rstrip()
+
+
 @dataclass
 class Reply:
     status: int
