@@ -88,7 +88,8 @@ def test_a_clone_installs_and_serves_once_it_is_gone(expected, tmp_path, monkeyp
     output_of("git", "clone", "--depth=1", ROOT.as_uri(), clone)
     env = {name: value for name, value in os.environ.items() if not name.startswith("MAKE")}
     env.pop("CCACHE_BASEDIR", None)
-    output_of("make", "CMAKE_FLAGS=-DSLUICE_TESTS=OFF", cwd=clone, env=env)
+    # ccache does not share nvcc's objects between folders. The .deb covers a build with CUDA.
+    output_of("make", "CMAKE_FLAGS=-DSLUICE_TESTS=OFF -DSLUICE_CUDA=OFF", cwd=clone, env=env)
     output_of("cmake", "--install", clone / "build", "--prefix", prefix)
     shutil.rmtree(clone)
 
