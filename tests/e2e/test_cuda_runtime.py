@@ -36,8 +36,6 @@ def test_without_a_gpu_auto_says_why_and_cuda_fails(runner, reason):
         assert re.search(f"running on the CPU, because {reason}", server.log())
     line = refusal("llama", "--device", "cuda", runner=runner)
     assert re.match(f"sluice: --device cuda: {reason}", line)
-        f"sluice: --device cuda: {reason}", refusal("llama", "--device", "cuda", runner=runner)
-    )
 
 
 def pool_bytes(*flags, memory):
