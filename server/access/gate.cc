@@ -2,9 +2,9 @@
 
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
-#include <strings.h>
 
 #include <algorithm>
+#include <cctype>
 
 #include "server/access/denials.h"
 
@@ -17,7 +17,9 @@ std::string_view bearer_token(std::string_view authorization) {
   constexpr std::string_view kScheme = "Bearer ";
   const std::size_t start = authorization.find_first_not_of(' ', kScheme.size());
   if (start == authorization.npos) return {};
-  const bool is_bearer = ::strncasecmp(authorization.data(), kScheme.data(), kScheme.size()) == 0;
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  const bool is_bearer =
+      std::ranges::equal(authorization.substr(0, kScheme.size()), kScheme, {}, lower, lower);
   return is_bearer ? authorization.substr(start) : std::string_view();
 }
 

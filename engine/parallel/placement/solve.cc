@@ -126,12 +126,13 @@ class LayerSolver {
   std::optional<Owners> solve(const Gains& gains, double seconds) const {
     if (seconds <= 0 || total_ == 0) return std::nullopt;
     const int experts = traffic_.experts();
+    const int fewest = experts / ranks_;
     const double mean = static_cast<double>(total_) / ranks_;
     IntegerProgram program;
     std::vector<int> sizes;
     std::vector<IntegerProgram::Entry> excesses;
     for (int rank = 0; rank < ranks_; ++rank) {
-      sizes.push_back(program.add_constraint(experts / ranks_, ceil_div(experts, ranks_)));
+      sizes.push_back(program.add_constraint(fewest, ceil_div(experts, ranks_)));
       excesses.push_back({program.add_constraint(std::numeric_limits<double>::lowest(), 0), -1});
     }
     for (int expert = 0; expert < experts; ++expert) {
