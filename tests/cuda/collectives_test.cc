@@ -47,7 +47,8 @@ constexpr bool equals(Ours ours, typename Theirs<Ours>::type theirs) {
 static_assert(SAME(ncclGetVersion) && SAME(ncclGetErrorString) && SAME(ncclGetLastError));
 static_assert(SAME(ncclGetUniqueId) && SAME(ncclCommInitRank) && SAME(ncclCommGetAsyncError));
 static_assert(SAME(ncclCommAbort) && SAME(ncclAllReduce) && SAME(ncclAllGather));
-static_assert(SAME(ncclSend) && SAME(ncclRecv) && SAME(ncclGroupStart) && SAME(ncclGroupEnd));
+static_assert(SAME(ncclSend) && SAME(ncclRecv) && SAME(ncclGroupStart));
+static_assert(SAME(ncclGroupEnd));
 static_assert(sizeof(nccl::UniqueId) == sizeof(ncclUniqueId));
 static_assert(equals(nccl::Type::kUint8, ncclUint8) && equals(nccl::Type::kFloat32, ncclFloat32));
 static_assert(equals(nccl::Reduction::kSum, ncclSum) &&
