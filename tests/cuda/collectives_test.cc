@@ -138,7 +138,7 @@ TEST_CASE("One GPU: NCCL runs between kernels, in graphs too, until it is aborte
   CHECK_THROWS_WITH(step.finish(), "enough");
 }
 
-TEST_CASE("One GPU: a lone shard gathers its own part, and fails after an abort") {
+TEST_CASE("One GPU: a lone shard gathers its own part, and fails after an abort", "[sanitize]") {
   if (skipped_without(1)) return;
   Ranks ranks(1, 1, open_gpu);
   check_gather(ranks, {Ranks::kCols}, DType::kF32);

@@ -98,7 +98,7 @@ struct Rig {
   Layers offloaded{offloading};
 };
 
-TEST_CASE("an exact step has the bits of resident experts, whatever the cache held") {
+TEST_CASE("an exact step has the bits of resident experts, whatever the cache held", "[sanitize]") {
   Rig rig(GENERATE(1, 2), kSlowBus);
   std::uint32_t seed = 0;
   for (const int rows : {1, kRows, 2, 1}) {
