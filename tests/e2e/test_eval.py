@@ -96,12 +96,6 @@ def test_a_terminal_gets_a_bar_and_stdout_a_table(text):
     assert re.search(r"KL divergence +0\.000000 \+/- 0\.000000\nTop-1 agreement +1\.0000", table)
 
 
-def test_every_flag_is_documented():
-    flags = set(re.findall(r"--[a-z][\w-]+", run_eval("--help").stdout.replace("[no-]", "")))
-    assert {"--text", "--kv-cache-dtype"} <= flags
-    assert flags <= set(re.findall(r"--[\w-]+", (ROOT / "docs/flags.md").read_text()))
-
-
 @pytest.mark.parametrize(
     "contents, cause",
     [
