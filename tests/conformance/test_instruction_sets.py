@@ -13,7 +13,7 @@ NATIVE = ROOT / os.environ.get("SLUICE_BUILD", "build") / "tests/kernel_fingerpr
 SOURCES = [
     "base/error.cc",
     "base/exact_math.cc",
-    "base/log.cc",
+    "base/log*.cc",
     "base/machine.cc",
     "base/thread_pool.cc",
     "kernels/*.cc",
