@@ -5,11 +5,13 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/types.h"
+#include "scheduler/constraint.h"
 #include "scheduler/sampling_params.h"
 
 namespace sluice::scheduler {
@@ -23,6 +25,7 @@ enum class FinishReason : std::uint8_t {
   kLength,     // max_tokens, or the end of the context
   kCancelled,  // through its handle
   kNonFinite,  // this sequence's logits held a NaN or infinity
+  kDeadEnd,    // its constraint allowed no token
   kAborted,    // the step loop was stopped
   kExecutorLost,
 };
@@ -43,6 +46,7 @@ struct Output {
   // If SamplingParams::prompt_logprobs is set, the first output scores every prompt token but the
   // first, unless the request was cut short before then.
   std::vector<TokenScore> prompt_scores;
+  std::vector<float> embedding;        // if SamplingParams::pooling is set; not normalized
   int cached_tokens = 0;               // prompt tokens that came from the prefix cache
   std::optional<FinishReason> finish;  // set in the last output, which every request gets
   Timeline timeline;
@@ -61,6 +65,7 @@ struct Request {
   TenantId tenant = 0;     // tenants take turns, and share no cached blocks
   std::string cache_salt;  // nor do requests with different salts
   bool exact = false;      // its bits may not depend on other requests, even if that is slower
+  std::shared_ptr<TokenConstraint> constraint;  // if any; no other request may share it
   OutputCallback on_output;
 };
 

@@ -16,6 +16,9 @@ struct LogitBias {
   bool operator==(const LogitBias&) const = default;
 };
 
+// How the final hidden states of a prompt become one vector.
+enum class Pooling : std::uint8_t { kNone, kLastToken, kMean };
+
 // Already validated: values are finite and in range, and ids are inside the vocabulary.
 struct SamplingParams {
   float temperature = 1;         // 0 is greedy
@@ -38,6 +41,8 @@ struct SamplingParams {
   // Present to score output or prompt tokens; the value is how many alternatives to list.
   std::optional<int> logprobs;
   std::optional<int> prompt_logprobs;
+
+  Pooling pooling = Pooling::kNone;  // any other needs a request whose max_tokens is 0
 
   bool operator==(const SamplingParams&) const = default;
 };

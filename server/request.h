@@ -11,6 +11,7 @@
 
 #include "scheduler/request.h"
 #include "server/chat/conversation.h"
+#include "server/output_format.h"
 
 namespace sluice::server {
 
@@ -47,10 +48,27 @@ struct GenerationOptions {
   // Present to score output or prompt tokens; the value is how many alternatives to list.
   std::optional<std::int64_t> logprobs;
   std::optional<std::int64_t> prompt_logprobs;
+
+  OutputFormat format;
+  std::optional<std::int64_t> thinking_token_budget;  // after so many, the reasoning is closed
+  bool include_reasoning = true;
 };
 
-struct GenerationRequest {
-  std::string model;            // empty for whichever is served
+// What every kind of request has: who asks, and of which model.
+struct RequestContext {
+  std::string model;  // empty for whichever is served
+
+  std::int64_t priority = 0;       // lower runs first
+  scheduler::TenantId tenant = 0;  // whose API key it came with
+  std::string cache_salt;  // only a tenant's requests with equal salts share the prefix cache
+
+  // For the log.
+  std::string id;
+  std::string trace_id;
+  std::chrono::steady_clock::time_point arrival = std::chrono::steady_clock::now();
+};
+
+struct GenerationRequest : RequestContext {
   std::vector<Prompt> prompts;  // choice c of prompt p has the index p * n + c
   GenerationOptions options;
 
@@ -62,15 +80,6 @@ struct GenerationRequest {
   bool echo = false;
   // Used, and cut to fit the context, if neither the request nor the model sets max_tokens.
   std::optional<int> default_max_tokens;
-
-  std::int64_t priority = 0;       // lower runs first
-  scheduler::TenantId tenant = 0;  // whose API key it came with
-  std::string cache_salt;  // only a tenant's requests with equal salts share the prefix cache
-
-  // For the log.
-  std::string id;
-  std::string trace_id;
-  std::chrono::steady_clock::time_point arrival = std::chrono::steady_clock::now();
 };
 
 }  // namespace sluice::server

@@ -30,6 +30,14 @@ struct Message {
   std::string tool_call_id;          // tool only
 };
 
+struct ToolChoice {
+  enum class Mode : std::uint8_t { kAuto, kNone, kRequired, kNamed };
+
+  Mode mode = Mode::kAuto;
+  std::string name;      // for kNamed
+  bool parallel = true;  // whether a reply may hold more than one call
+};
+
 struct Conversation {
   std::vector<Message> messages;
   bool add_generation_prompt = true;
@@ -38,6 +46,9 @@ struct Conversation {
   // JSON text, so that the client's key order reaches the prompt.
   std::string chat_template_kwargs;  // an object of extra template variables
   std::string tools;                 // an array of tools in OpenAI's chat form
+  ToolChoice tool_choice;
+  std::string reasoning_effort;  // OpenAI's words, from "none" up
+  std::optional<bool> thinking;  // on or off, for a protocol that has such a switch
 };
 
 }  // namespace sluice::server
