@@ -1,4 +1,4 @@
-"""The table of limits in docs/http-api.md. Body size and the queue have their tests elsewhere."""
+"""The table of limits in docs/api.md. Body size and the queue have their tests elsewhere."""
 
 import contextlib
 import json
