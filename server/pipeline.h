@@ -9,13 +9,13 @@
 #include <string_view>
 #include <vector>
 
+#include "base/worker_pool.h"
 #include "scheduler/step_loop.h"
 #include "server/generation.h"
 #include "server/live_requests.h"
 #include "server/metrics.h"
 #include "server/request.h"
 #include "server/text_model.h"
-#include "server/worker_pool.h"
 
 namespace sluice::server {
 
@@ -25,6 +25,13 @@ struct PipelineOptions {
   int max_logprobs = 20;  // 0 refuses all that reveals logits
   std::size_t max_buffered_output_bytes = std::size_t{64} << 20;  // for each request
   scheduler::StepLoopOptions step_loop;                           // the pipeline sets on_step
+
+  bool force_include_usage = false;  // streams end with usage, even if the client does not ask
+  bool compact_json = false;         // constrained JSON has no optional white space
+
+  bool generates = true;  // false for a model that only gives vectors
+  scheduler::Pooling pooling = scheduler::Pooling::kNone;
+  bool normalize_embeddings = true;
 };
 
 enum class Health : std::uint8_t { kServing, kDraining, kStalled, kStopped };
@@ -44,6 +51,10 @@ class Pipeline {
   // Queues every choice of every prompt, or none. `wake` is for callers that poll().
   std::unique_ptr<Generation> start(GenerationRequest request, WakeCallback wake = {});
 
+  // The first step of any kind of request, which start() takes itself: checks what all kinds have,
+  // and makes a shutdown wait for the ticket's holder.
+  LiveRequests::Ticket admit(const RequestContext& request);
+
   // The ids that start() would give the model, however many they are.
   std::vector<TokenId> tokenize(const Prompt& prompt, std::optional<bool> add_special_tokens) const;
   std::string detokenize(const RawTokenIds& tokens, bool skip_special_tokens = false) const;
@@ -60,6 +71,8 @@ class Pipeline {
   const std::vector<std::string>& model_names() const { return options_.model_names; }
   const TextModel& text_model() const { return model_; }
   const scheduler::Capacity& capacity() const { return loop_.capacity(); }
+  const PipelineOptions& options() const { return options_; }
+  scheduler::StepLoop& step_loop() { return loop_; }
   WorkerPool& workers() { return workers_; }
   Metrics& metrics() { return metrics_; }
 

@@ -10,10 +10,10 @@
 #include <utility>
 #include <vector>
 
+#include "base/worker_pool.h"
 #include "server/grpc/translate.h"
 #include "server/grpc/visit.h"
 #include "server/pipeline.h"
-#include "server/worker_pool.h"
 
 namespace sluice::server {
 

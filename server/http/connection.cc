@@ -15,9 +15,9 @@
 #include <optional>
 
 #include "base/log.h"
+#include "base/worker_pool.h"
 #include "server/http/channel.h"
 #include "server/http/wire.h"
-#include "server/worker_pool.h"
 
 namespace sluice::server::http {
 namespace {
