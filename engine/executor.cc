@@ -1,30 +1,10 @@
 #include "engine/executor.h"
 
-#include <algorithm>
-
 #include "base/error.h"
 
 namespace sluice::engine {
-namespace {
 
-using scheduler::Admission;
 using scheduler::Chunk;
-using scheduler::ChunkResult;
-
-void set_token(Admission& sequence, int position, TokenId token) {
-  SLUICE_CHECK(position <= std::ssize(sequence.tokens));
-  if (position == std::ssize(sequence.tokens)) sequence.tokens.emplace_back();
-  sequence.tokens[position] = token;
-}
-
-scheduler::TokenScore score_of(const kernels::Choice& choice, const kernels::ChoiceRule& rule) {
-  scheduler::TokenScore score{{choice.chosen.token, choice.chosen.logprob}};
-  score.top.reserve(rule.top.size());
-  for (const auto& [token, logprob] : rule.top) score.top.push_back({token, logprob});
-  return score;
-}
-
-}  // namespace
 
 ModelExecutor::ModelExecutor(std::shared_ptr<kernels::Device> device, Decoder model,
                              scheduler::Capacity capacity,
@@ -38,135 +18,152 @@ ModelExecutor::ModelExecutor(std::shared_ptr<kernels::Device> device, Decoder mo
                                  capacity_.max_model_len),
                capacity_.num_blocks, collectives),
       rule_builder_(capacity_.vocab_size),
+      pooler_(model_, *device_),
       tally_(RoutingLayout(model_)),
-      slots_(capacity_.max_sequences) {
+      slots_(capacity_.max_sequences),
+      latest_tokens_(device_->allocate(capacity_.max_sequences * sizeof(TokenId))) {
   batch_.sequences.resize(capacity_.cache_groups.size());
+  batch_.chosen = latest_tokens_.data<TokenId>();
   batch_.routes_every_row = !expert_trace.empty();
   if (batch_.routes_every_row && reports()) trace_.emplace(expert_trace, RoutingLayout(model_));
 }
 
+void ModelExecutor::submit(scheduler::Plan plan) {
+  if (spares_.empty()) spares_.emplace_back();
+  flights_.splice(flights_.end(), spares_, spares_.begin());
+  Flight& flight = flights_.back();
+  for (scheduler::Admission& admission : plan.admissions) {
+    std::shared_ptr<Slot>& slot = slots_.at(admission.slot);
+    slot = std::make_shared<Slot>(std::move(admission));
+  }
+  flight.slots.clear();
+  for (const Chunk& chunk : plan.chunks) flight.slots.push_back(slots_.at(chunk.slot));
+  flight.plan = std::move(plan);
+  flight.launched = Launched::kNothing;
+  if (is_alone() && device_->profile().overlaps) launch_what_is_ready();
+}
+
 scheduler::StepResult ModelExecutor::collect() {
-  SLUICE_CHECK(!plans_.empty());
-  scheduler::Plan plan = std::move(plans_.front());
-  plans_.pop_front();
-  for (Admission& admission : plan.admissions) slots_.at(admission.slot) = std::move(admission);
-
-  batch_.clear();
-  predictions_.clear();
-  for (int index = 0; index < std::ssize(plan.chunks); ++index) {
-    add_to_batch(plan.chunks[index], index);
+  SLUICE_CHECK(!flights_.empty());
+  Flight& flight = flights_.front();
+  // Even if it has been launched: a plan that was rolled back may have left its tokens there since.
+  for (std::size_t i = 0; i < flight.slots.size(); ++i) {
+    flight.slots[i]->write_tokens(flight.plan.chunks[i]);
   }
-
-  const std::size_t rows = batch_.tokens.size();
-  device_->begin(
-      {.exact = plan.exact, .decode = rows == plan.chunks.size() && rows == predictions_.size()});
-  forward_.run(batch_);
-  if (!model_.share.is_last_stage()) {
-    device_->finish();
-    return {std::vector<ChunkResult>(plan.chunks.size())};
+  launch_what_is_ready();
+  if (flight.launched == Launched::kLayers) {
+    device_->begin(flight.kind);
+    record_choice(flight);
+    flight.ticket = device_->launch();
+    launch_what_is_ready();
   }
-  choose(plan);
-  device_->finish();
-  if (reports()) record_routing();
-  return take_choices(plan);
+  device_->await(flight.ticket);
+  spares_.splice(spares_.end(), flights_, flights_.begin());
+  return result_of(flight);
 }
 
 std::vector<scheduler::LayerLoad> ModelExecutor::expert_loads() const {
   return reports() ? tally_.loads() : std::vector<scheduler::LayerLoad>();
 }
 
-void ModelExecutor::record_routing() {
-  const auto [experts, last_layer_rows] = forward_.read_routing();
-  if (experts.empty()) return;
-  tally_.add_step(experts, last_layer_rows);
-  if (trace_) trace_->add_step(experts);
-}
-
-void ModelExecutor::add_to_batch(const Chunk& chunk, int index) {
-  SLUICE_CHECK(!chunk.tokens.empty() && chunk.end() <= capacity_.max_model_len);
-  Admission& sequence = slots_.at(chunk.slot);
-  const int first_row = static_cast<int>(batch_.tokens.size());
-  for (std::size_t group = 0; group < batch_.sequences.size(); ++group) {
-    const std::vector<scheduler::BlockId>& blocks = chunk.block_tables.at(group);
-    SLUICE_CHECK(chunk.end() <= std::ssize(blocks) * capacity_.block_size);
-    batch_.sequences[group].push_back(
-        {first_row, chunk.end() - chunk.position, chunk.position, blocks});
-  }
-
-  for (int position = chunk.position; position < chunk.end(); ++position) {
-    const TokenId token = chunk.tokens[position - chunk.position];
-    SLUICE_CHECK(token != scheduler::kUnsampledToken || model_.share.is_last_stage());
-    if (token != scheduler::kUnsampledToken) set_token(sequence, position, token);
-    const int next = position + 1;
-    const bool sample = chunk.sample && next == chunk.end();
-    const bool score =
-        chunk.score_from && next >= *chunk.score_from && next < sequence.prompt_length;
-    if (sample || score) {
-      batch_.output_rows.push_back(static_cast<int>(batch_.tokens.size()));
-      predictions_.push_back({index, next, sample});
-    }
-    batch_.tokens.push_back(sequence.tokens.at(position));
-    batch_.positions.push_back(position);
+// Plans share their activations, so none may start until the one before has been launched whole.
+void ModelExecutor::launch_what_is_ready() {
+  for (Flight& flight : flights_) {
+    if (flight.launched == Launched::kNothing) launch(flight, &flight == &flights_.front());
+    if (flight.launched != Launched::kAll || !is_alone()) break;
   }
 }
 
-void ModelExecutor::choose(const scheduler::Plan& plan) {
-  const int outputs = static_cast<int>(predictions_.size());
-  rule_storage_.resize(outputs);
-  rules_.resize(outputs);
-  choices_.assign(outputs, {});
-  for (int row = 0; row < outputs; ++row) {
-    const Prediction& prediction = predictions_[row];
-    rules_[row] =
-        rule_for(slots_[plan.chunks[prediction.chunk].slot], prediction, rule_storage_[row]);
+void ModelExecutor::launch(Flight& flight, bool is_oldest) {
+  make_batch(flight, is_oldest);
+  const Predictions& predictions = flight.predictions;
+  const auto rows = std::ssize(batch_.tokens);
+  flight.kind = {.exact = flight.plan.exact,
+                 .decode = rows == std::ssize(flight.plan.chunks) && rows == predictions.size()};
+  device_->begin(flight.kind);
+  forward_.run(batch_);
+  if (reports()) {
+    forward_.read_routing(flight.routed);
+    forward_.read_outputs(predictions.size(), flight.pooled_states);
   }
-  for (int first = 0; first < outputs; first += forward_.logit_rows()) {
-    const int count = std::min(forward_.logit_rows(), outputs - first);
-    device_->run(kernels::Choose{forward_.logits(first, count),
-                                 std::span(rules_).subspan(first, count),
-                                 std::span(choices_).subspan(first, count)});
+
+  if (!model_.share.is_last_stage()) {
+    flight.launched = Launched::kAll;
+  } else if (predictions.needs_masks() || (!is_oldest && predictions.needs_every_earlier_token())) {
+    flight.launched = Launched::kLayers;
+  } else {
+    record_choice(flight);
+  }
+  flight.ticket = device_->launch();
+}
+
+// The output rows that lead to logits come first, and then those that are pooled.
+void ModelExecutor::make_batch(Flight& flight, bool is_oldest) {
+  const std::vector<Chunk>& chunks = flight.plan.chunks;
+  batch_.clear();
+  flight.predictions.clear();
+  for (int index = 0; index < std::ssize(chunks); ++index) {
+    const Chunk& chunk = chunks[index];
+    Slot& slot = *flight.slots[index];
+    SLUICE_CHECK(chunk.end() <= capacity_.max_model_len);
+    slot.write_tokens(chunk);
+    slot.write_blocks(chunk);
+    for (std::size_t group = 0; group < batch_.sequences.size(); ++group) {
+      const std::vector<scheduler::BlockId>& blocks = slot.block_tables.at(group);
+      SLUICE_CHECK(chunk.end() <= std::ssize(blocks) * capacity_.block_size);
+      batch_.sequences[group].push_back(
+          {batch_.rows(), chunk.end() - chunk.position, chunk.position, blocks});
+    }
+    for (int position = chunk.position; position < chunk.end(); ++position) {
+      const bool unsampled = chunk.tokens[position - chunk.position] == scheduler::kUnsampledToken;
+      SLUICE_CHECK(!unsampled || model_.share.is_last_stage());
+      if (flight.predictions.add(chunk, index, slot, position + 1)) {
+        batch_.output_rows.push_back(batch_.rows());
+      }
+      batch_.tokens.push_back(unsampled && !is_oldest ? ~chunk.slot : slot.tokens[position]);
+      batch_.positions.push_back(position);
+    }
+  }
+
+  for (int index = 0, end = 0; index < std::ssize(chunks); ++index) {
+    end += static_cast<int>(chunks[index].tokens.size());
+    for (int row = end - Pooler::rows_of(chunks[index], *flight.slots[index]); row < end; ++row) {
+      batch_.output_rows.push_back(row);
+    }
   }
 }
 
-scheduler::StepResult ModelExecutor::take_choices(const scheduler::Plan& plan) {
-  scheduler::StepResult result{std::vector<ChunkResult>(plan.chunks.size())};
-  for (std::size_t row = 0; row < predictions_.size(); ++row) {
-    const auto [chunk, position, sample] = predictions_[row];
-    const kernels::Choice& choice = choices_[row];
-    ChunkResult& out = result.chunks[chunk];
-    // Even a failed sequence gets a token, since a plan in flight may already name it.
-    if (sample) {
-      set_token(slots_[plan.chunks[chunk].slot], position, choice.finite ? choice.chosen.token : 0);
+void ModelExecutor::record_choice(Flight& flight) {
+  Predictions& predictions = flight.predictions;
+  for (int first = 0; first < predictions.size(); first += forward_.logit_rows()) {
+    const kernels::Matrix logits =
+        forward_.logits(first, std::min(forward_.logit_rows(), predictions.size() - first));
+    // As late as can be, to give masks the most time.
+    if (first == 0) {
+      predictions.make_rules(rule_builder_, capacity_.vocab_size, latest_tokens_.data<TokenId>());
     }
-    if (!choice.finite) {
-      out.non_finite = true;
-    } else if (sample) {
-      out.tokens.push_back(choice.chosen.token);
-      if (rules_[row].score) out.scores.push_back(score_of(choice, rules_[row]));
-    } else {
-      out.prompt_scores.push_back(score_of(choice, rules_[row]));
-    }
+    device_->run(predictions.choose(logits, first));
+  }
+  flight.launched = Launched::kAll;
+}
+
+scheduler::StepResult ModelExecutor::result_of(Flight& flight) {
+  const std::vector<Chunk>& chunks = flight.plan.chunks;
+  scheduler::StepResult result{std::vector<scheduler::ChunkResult>(chunks.size())};
+  if (model_.share.is_last_stage()) flight.predictions.report(result);
+  if (!reports()) return result;
+
+  std::span<const float> states = flight.pooled_states;
+  for (std::size_t i = 0; i < chunks.size() && !states.empty(); ++i) {
+    const std::size_t count = Pooler::rows_of(chunks[i], *flight.slots[i]) * model_.hidden_size();
+    pooler_.add(chunks[i], states.first(count), *flight.slots[i], result.chunks[i]);
+    states = states.subspan(count);
+  }
+  if (const auto& [experts, last_layer_rows] = flight.routed; !experts.empty()) {
+    tally_.add_step(experts, last_layer_rows);
+    if (trace_) trace_->add_step(experts);
   }
   return result;
-}
-
-kernels::ChoiceRule ModelExecutor::rule_for(const Admission& sequence, const Prediction& prediction,
-                                            RuleStorage& storage) {
-  kernels::ChoiceRule rule;
-  std::optional<int> alternatives = sequence.sampling.logprobs;
-  if (prediction.sample) {
-    SLUICE_CHECK(prediction.position >= sequence.prompt_length);
-    rule = rule_builder_.build(sequence.sampling,
-                               std::span(sequence.tokens).first(prediction.position),
-                               sequence.prompt_length, storage.adjustments);
-  } else {
-    rule.given = sequence.tokens[prediction.position];
-    alternatives = sequence.sampling.prompt_logprobs.value_or(0);
-  }
-  storage.top.resize(std::min(alternatives.value_or(0), capacity_.vocab_size));
-  rule.score = alternatives.has_value();
-  rule.top = storage.top;
-  return rule;
 }
 
 }  // namespace sluice::engine

@@ -123,10 +123,12 @@ scheduler::Capacity fit_capacity(const EngineOptions& options, const Decoder& mo
           .max_model_len = length,
           .max_sequences = sequences,
           .token_budget = budget,
+          .max_plans_in_flight = profile.overlaps ? 2 : 1,
           .block_size = kBlockTokens,
           .num_blocks = static_cast<int>(blocks),
           .cache_groups = layout.groups,
-          .always_exact = options.exact || profile.always_exact};
+          .always_exact = options.exact || profile.always_exact,
+          .embedding_size = model.hidden_size()};
 }
 
 void log_capacity(const scheduler::Capacity& capacity, const Decoder& model,

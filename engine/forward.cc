@@ -1,6 +1,7 @@
 #include "engine/forward.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/error.h"
 
@@ -137,7 +138,6 @@ Forward::Forward(const Decoder& model, kernels::Device& device, const Shapes& sh
       cache_(device.allocate(num_blocks * cache_layout_.block_bytes)),
       routing_layout_(model),
       routing_(device.allocate(bytes_of(shapes.routing))),
-      routing_copy_(bytes_of(shapes.routing) / sizeof(kernels::ExpertId)),
       hidden_(device, shapes.hidden),
       output_hidden_(device, shapes.output_hidden),
       wide_(device, shapes.wide),
@@ -163,7 +163,7 @@ Forward::Forward(const Decoder& model, kernels::Device& device, const Shapes& sh
 
 // The routing travels with the hidden state, so that the last stage knows all of it.
 void Forward::run(const Batch& batch) {
-  rows_ = static_cast<int>(batch.tokens.size());
+  rows_ = batch.rows();
   Matrix hidden = hidden_.view(rows_, model_.hidden_size());
   if (model_.share.is_first_stage()) {
     embed(batch, hidden);
@@ -177,13 +177,14 @@ void Forward::run(const Batch& batch) {
                                    rotations_[i].view(rows_, heads_.size)});
   }
 
-  const auto is_pruned = [&] { return std::ssize(batch.output_rows) == hidden.rows; };
+  bool is_pruned = std::ranges::equal(batch.output_rows, std::views::iota(0, rows_));
   for (int index = model_.stage().begin; index < model_.stage().end; ++index) {
     Matrix attended = attend(batch, index, hidden);
-    if (index + 1 == std::ssize(model_.layers) && !batch.routes_every_row && !is_pruned()) {
+    if (index + 1 == std::ssize(model_.layers) && !batch.routes_every_row && !is_pruned) {
       // Once the last keys and values are cached, only rows that lead to logits matter.
       attended = keep_outputs(batch, attended, wide_);
       hidden = keep_outputs(batch, hidden, output_hidden_);
+      is_pruned = true;
     }
     project_attended(index, attended, hidden);
     add_up(hidden);
@@ -194,17 +195,24 @@ void Forward::run(const Batch& batch) {
 
   if (model_.share.is_last_stage()) {
     last_layer_rows_ = hidden.rows;
-    outputs_ = is_pruned() ? hidden : keep_outputs(batch, hidden, output_hidden_);
+    outputs_ = is_pruned ? hidden : keep_outputs(batch, hidden, output_hidden_);
   } else {
     collectives_->send(hidden);
     if (routing_layout_.pitch > 0) collectives_->send(routing(rows_));
   }
 }
 
-Forward::Routed Forward::read_routing() {
-  const auto experts = std::span(routing_copy_).first(rows_ * routing_layout_.pitch);
-  if (!experts.empty()) device_.read(routing_.data(), std::as_writable_bytes(experts));
-  return {experts, last_layer_rows_};
+void Forward::read_routing(Routed& out) {
+  out.experts.resize(static_cast<std::size_t>(rows_) * routing_layout_.pitch);
+  out.last_layer_rows = last_layer_rows_;
+  if (out.experts.empty()) return;
+  device_.read_in_step(routing_.data(), std::as_writable_bytes(std::span(out.experts)));
+}
+
+void Forward::read_outputs(int first_output, std::vector<float>& out) {
+  out.resize(static_cast<std::size_t>(outputs_.rows - first_output) * outputs_.cols);
+  if (out.empty()) return;
+  device_.read_in_step(outputs_.row(first_output), std::as_writable_bytes(std::span(out)));
 }
 
 Matrix Forward::logits(int first_output, int count) {
@@ -229,7 +237,8 @@ void Forward::embed(const Batch& batch, Matrix hidden) {
     device_.run(kernels::Embed{.table = &model_.embedding,
                                .ids = batch.tokens,
                                .out = hidden,
-                               .scale = model_.embedding_scale});
+                               .scale = model_.embedding_scale,
+                               .chosen = batch.chosen});
   }
   if (model_.position_embedding) {
     device_.run(kernels::Embed{.table = &*model_.position_embedding,
@@ -243,6 +252,7 @@ void Forward::embed(const Batch& batch, Matrix hidden) {
 void Forward::embed_sharded(std::span<const TokenId> tokens, Matrix hidden) {
   const Range own = model_.share.vocabulary(model_.vocab_size());
   for (int row = 0; row < hidden.rows; ++row) {
+    SLUICE_CHECK(tokens[row] >= 0);
     const bool is_own = own.contains(tokens[row]);
     own_ids_[row] = is_own ? tokens[row] - own.begin : 0;
     own_rows_[row] = is_own ? row : zero_row_;

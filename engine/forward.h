@@ -16,12 +16,15 @@ namespace sluice::engine {
 // The tokens of one step, a row each.
 struct Batch {
   std::vector<TokenId> tokens;
+  const TokenId* chosen = nullptr;  // what negative tokens stand for, as in kernels::Embed
   std::vector<std::int32_t> positions;
   std::vector<std::vector<kernels::SequenceRows>> sequences;  // per cache group
-  std::vector<std::int32_t> output_rows;  // those whose logits are wanted, in order
+  std::vector<std::int32_t> output_rows;  // those whose logits or final states are wanted
   bool routes_every_row = false;  // even in the last layer, where only the output rows need it
 
-  // Keeps the memory, the number of groups, and the flag.
+  int rows() const { return static_cast<int>(tokens.size()); }
+
+  // Keeps the memory, and all that is not about rows.
   void clear() {
     tokens.clear();
     positions.clear();
@@ -54,12 +57,16 @@ class Forward {
   kernels::Matrix logits(int first_output, int count);
   int logit_rows() const { return logit_rows_; }
 
-  // Where the last batch's tokens went, as RoutingLayout has it. Call it after the step.
+  // Where a batch's tokens went, as RoutingLayout has it.
   struct Routed {
-    std::span<const kernels::ExpertId> experts;
-    int last_layer_rows;
+    std::vector<kernels::ExpertId> experts;
+    int last_layer_rows = 0;
   };
-  Routed read_routing();
+
+  // Both are about the last batch, and fill `out` by the time that the step is over. The outputs
+  // are hidden states before the final norm, from `first_output` on.
+  void read_routing(Routed& out);
+  void read_outputs(int first_output, std::vector<float>& out);
 
   std::uint64_t layers_run() const { return layers_run_.load(std::memory_order_relaxed); }
 
@@ -101,7 +108,6 @@ class Forward {
   kernels::Buffer cache_;
   RoutingLayout routing_layout_;
   kernels::Buffer routing_;
-  std::vector<kernels::ExpertId> routing_copy_;
   Activations hidden_;
   Activations output_hidden_;
   Activations wide_;  // in turn: q, k and v; the output rows' attention; the feed-forward's middle

@@ -25,4 +25,9 @@ void Device::download(const void* values, std::span<float> out, DType type) {
   decode(type, bytes, out);
 }
 
+StepTicket Device::launch() {
+  finish();
+  return 0;
+}
+
 }  // namespace sluice::kernels

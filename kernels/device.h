@@ -39,6 +39,7 @@ struct Profile {
   int largest_budget = 0;  // the default for a step's tokens is at most this
   int sequences = 0;       // the default for a step's sequences
   bool always_exact = false;
+  bool overlaps = false;                   // launch() returns while the step runs
   std::optional<std::int64_t> own_memory;  // in all, for a device that does not use the host's
   // What the device would rather multiply weights by, if their format names no activation type.
   std::optional<ActivationFormat> preferred_activations;
@@ -57,6 +58,8 @@ struct StepKind {
   bool exact = true;    // if not, kernels may be used whose bits depend on the batch
   bool decode = false;  // one row per sequence, so steps much like it will follow
 };
+
+using StepTicket = std::uint64_t;
 
 // Somewhere to keep tensors and run operations, in order. One thread at a time. Any call throws
 // Error after a fault of the device, from which there is no recovery.
@@ -104,9 +107,16 @@ class Device {
   virtual void run(const Rotations& op) = 0;
   virtual void run(const Attention& op) = 0;
   virtual void run(const Choose& op) = 0;
+  // Like read(), but `out` need only be written by the time that the step is over.
+  virtual void read_in_step(const void* from, std::span<std::byte> out) { read(from, out); }
   virtual void finish() = 0;
 
-  // Rises while finish() makes progress. Safe from any thread.
+  // finish() in two halves, between which later steps may be begun and launched. Steps run in
+  // order, and finish() waits for them all.
+  virtual StepTicket launch();
+  virtual void await(StepTicket /*ticket*/) {}
+
+  // Rises while the device is waited for and makes progress. Safe from any thread.
   virtual std::uint64_t heartbeat() const = 0;
 };
 

@@ -39,6 +39,8 @@ struct Embed {
   Matrix out;
   bool accumulate = false;  // add to `out`
   float scale = 1;
+  // If set, a negative id stands for chosen[~id], which the host need not have seen yet.
+  const TokenId* chosen = nullptr;
 };
 
 // out[i] = in[rows[i]]. The two have one type, f32 or narrow, and may not overlap.
@@ -231,7 +233,9 @@ struct ScoredToken {
 // How to choose from one row of logits. The steps apply in the order of the fields, and ties in
 // rank go to the lower id.
 struct ChoiceRule {
-  std::optional<TokenId> given;             // only score this token
+  std::optional<TokenId> given;  // only score this token
+  // Bit t % 32 of word t / 32 lets token t be chosen. At least one is set; no words allow all.
+  std::span<const std::uint32_t> allowed;
   std::span<const Adjustment> adjustments;  // at most one per token
   float temperature = 0;                    // 0 takes the best
   float min_p = 0;
@@ -242,6 +246,8 @@ struct ChoiceRule {
   // Scores come from the logits as they were before any of the above.
   bool score = false;
   std::span<ScoredToken> top;  // receives the best tokens
+
+  TokenId* keep = nullptr;  // if set, receives the token, or 0 if a logit was not finite
 };
 
 struct Choice {
@@ -249,7 +255,7 @@ struct Choice {
   bool finite = true;  // if not, a logit was NaN or infinite and nothing else is set
 };
 
-// `out` and the rules' `top` are written by the time that Device::finish() returns.
+// `out` and the rules' `top` are written by the time that the step is over.
 struct Choose {
   Matrix logits;
   std::span<const ChoiceRule> rules;

@@ -34,6 +34,8 @@ struct Capacity {
   // The plans in flight run at once, each on another stage of the model. So none of them names an
   // unsampled token, and the streams are spread over them.
   bool pipelined = false;
+  int embedding_size = 0;
+  bool has_head = true;  // if not, its logits mean nothing and it gives only embeddings
 };
 
 // What a layer's experts have been given since start-up.

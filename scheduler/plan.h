@@ -1,11 +1,13 @@
-// One step's work and its result. Both are plain data, with no pointers into the scheduler.
+// One step's work and its result. Both are plain data, but for masks that are still being made.
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "base/types.h"
+#include "scheduler/masks.h"
 #include "scheduler/sampling_params.h"
 
 namespace sluice::scheduler {
@@ -34,10 +36,15 @@ struct Chunk {
   SlotId slot = 0;
   int position = 0;  // of tokens[0]; all earlier positions are in the cache
   std::vector<TokenId> tokens;
-  std::vector<std::vector<BlockId>> block_tables;  // per cache group, from position 0
+  std::vector<std::vector<BlockId>> block_tables;  // per cache group, from `first_block` on
   bool sample = false;                             // choose the token that follows the chunk
   // Score the prompt tokens that this chunk predicts, leaving out those before this position.
   std::optional<int> score_from;
+  int first_block = 0;  // the blocks before it are as the slot's earlier chunks gave them
+  // So many of the last tokens are guesses. A token is sampled in place of each, and the result
+  // ends with the first that differs from its guess, or else with the one after them all.
+  int drafts = 0;
+  std::shared_ptr<PendingMasks> masks;  // if set, it yields at most as many tokens as it has masks
 
   int end() const { return position + static_cast<int>(tokens.size()); }
   bool operator==(const Chunk&) const = default;
@@ -56,6 +63,7 @@ struct ChunkResult {
   std::vector<TokenScore> scores;         // one per token, if the sequence asked for logprobs
   std::vector<TokenScore> prompt_scores;  // in order of position
   bool non_finite = false;                // the logits held a NaN or infinity; fails the sequence
+  std::vector<float> embedding;           // from the last chunk of a sequence that is pooled
 };
 
 struct StepResult {

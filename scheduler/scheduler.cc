@@ -28,6 +28,7 @@ void validate(const Request& request, const Capacity& capacity) {
     throw RequestError(Fault::kInvalid, "max_tokens", "max_tokens must not be negative.");
   }
   const bool generates = request.max_tokens > 0;
+  SLUICE_CHECK(!generates || request.sampling.pooling == Pooling::kNone);
   if (std::ssize(request.prompt) + (generates ? 1 : 0) > capacity.max_model_len) {
     throw RequestError(Fault::kContextOverflow, "prompt",
                        "This model's maximum context length is {} tokens, but the prompt has {}{}. "
@@ -44,8 +45,8 @@ void validate(const Request& request, const Capacity& capacity) {
   }
 }
 
-Scheduler::Scheduler(Capacity capacity, bool prefix_caching)
-    : capacity_(std::move(capacity)), prefixes_(capacity_, prefix_caching) {
+Scheduler::Scheduler(Capacity capacity, bool prefix_caching, Post post)
+    : capacity_(std::move(capacity)), post_(std::move(post)), prefixes_(capacity_, prefix_caching) {
   SLUICE_CHECK(capacity_.token_budget > 0 && capacity_.max_sequences > 0);
   SLUICE_CHECK(capacity_.max_plans_in_flight > 0 && !capacity_.cache_groups.empty());
   SLUICE_CHECK(capacity_.num_blocks >= std::ssize(capacity_.cache_groups) *
@@ -62,7 +63,7 @@ void Scheduler::add(RequestId id, Request&& request, Clock::time_point now) {
                   .turn = turns_.take(tenant, request.priority, front_turn(request.priority)),
                   .id = id};
   const auto [entry, is_new] =
-      sequences_.try_emplace(id, rank, std::move(request), now, capacity_, prefixes_);
+      sequences_.try_emplace(id, rank, std::move(request), now, capacity_, prefixes_, post_);
   SLUICE_CHECK(is_new);
   enqueue(entry->second);
 }

@@ -30,7 +30,8 @@ void validate(const Request& request, const Capacity& capacity);
 
 class Scheduler {
  public:
-  Scheduler(Capacity capacity, bool prefix_caching);
+  // `post` is needed only for requests with a constraint.
+  Scheduler(Capacity capacity, bool prefix_caching, Post post = {});
 
   // Queues a valid request. Ids grow in order of arrival. Request::on_output is not used.
   void add(RequestId id, Request&& request, Clock::time_point now);
@@ -38,7 +39,8 @@ class Scheduler {
   // Ends a request and gives its last output, unless it has ended already.
   std::optional<Output> cancel(RequestId id, FinishReason reason, Clock::time_point now);
 
-  // The next plan. There is none if the scheduler is idle or must first see a plan completed.
+  // The next plan. There is none if the scheduler is idle, must first see a plan completed, or has
+  // only streams whose masks lag.
   std::optional<Plan> schedule(Clock::time_point now);
 
   // Takes the result of the oldest plan in flight.
@@ -100,6 +102,7 @@ class Scheduler {
   void retire(const Sequence& sequence, std::vector<Block> blocks);
 
   Capacity capacity_;
+  Post post_;
   PrefixCache prefixes_;  // declared before all that holds blocks
 
   std::unordered_map<RequestId, Sequence> sequences_;

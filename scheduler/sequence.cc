@@ -9,7 +9,7 @@
 namespace sluice::scheduler {
 
 Sequence::Sequence(Rank rank, Request request, Clock::time_point submitted,
-                   const Capacity& capacity, PrefixCache& prefixes)
+                   const Capacity& capacity, PrefixCache& prefixes, const Post& post)
     : rank_(rank),
       tenant_(request.tenant),
       exact_(request.exact || capacity.always_exact),
@@ -20,7 +20,9 @@ Sequence::Sequence(Rank rank, Request request, Clock::time_point submitted,
       max_length_(length() + std::min(request.max_tokens, capacity.max_model_len - length())),
       // Every step of an exact sequence is exact, so a tree of their own holds only exact blocks.
       cache_(capacity, prefixes, fmt::format("{} {} {}", exact_, tenant_, request.cache_salt)),
-      submitted_at_(submitted) {}
+      submitted_at_(submitted) {
+  if (request.constraint) guide_.emplace(std::move(request.constraint), capacity.vocab_size, post);
+}
 
 bool Sequence::needs_scores() const {
   return sampling_.prompt_logprobs.has_value() && next_to_score_ < prompt_length_;
@@ -33,8 +35,12 @@ int Sequence::frontier() const {
   return std::min(runs_ahead_ ? std::max(length(), scheduled_ + 1) : length(), last_input());
 }
 
-// The cache has no logits, so the position before the next token to score or sample must run.
-int Sequence::prefix_limit() const { return (needs_scores() ? next_to_score_ : length()) - 1; }
+// The cache has no logits, so the position before the next token to score or sample must run. Nor
+// has it final states, and a mean takes them all.
+int Sequence::prefix_limit() const {
+  if (sampling_.pooling == Pooling::kMean) return 0;
+  return (needs_scores() ? next_to_score_ : length()) - 1;
+}
 
 int Sequence::blocks_needed(int lookahead) const {
   return cache_.blocks_needed(std::min(frontier() + lookahead, last_input()));
@@ -68,6 +74,10 @@ Chunk Sequence::schedule(int count) {
   }
   chunk.block_tables = cache_.grow(scheduled_);
   chunk.sample = generates() && scheduled_ >= length();
+  if (guide_ && chunk.sample) {
+    chunk.masks = scheduled_ == length() ? guide_->masks() : guide_->masks_ahead();
+    missed_masks_ = false;
+  }
   if (needs_scores() && chunk.position < prompt_length_ - 1) chunk.score_from = next_to_score_;
   return chunk;
 }
@@ -83,6 +93,10 @@ std::optional<Output> Sequence::accept(int end, bool sampled, ChunkResult result
 
   // If a token was due and none came, the last position must run again for its logits.
   computed_ = sampled && result.tokens.empty() ? end - 1 : end;
+  if (guide_ && sampled) {
+    missed_masks_ = result.tokens.empty();
+    if (missed_masks_ && guide_->is_at_dead_end()) return report(FinishReason::kDeadEnd, now);
+  }
   const bool scored_only = !generates() && computed_ == prompt_length_;
   if (result.tokens.empty() && !scored_only) return std::nullopt;
 
@@ -92,7 +106,9 @@ std::optional<Output> Sequence::accept(int end, bool sampled, ChunkResult result
     result.scores.resize(result.tokens.size());
     output.scores = std::move(result.scores);
   }
+  if (guide_ && !output.finish) guide_->accept(result.tokens);
   output.tokens = std::move(result.tokens);
+  output.embedding = std::move(result.embedding);
   output.prompt_scores = std::exchange(prompt_scores_, {});
   return output;
 }
@@ -111,7 +127,13 @@ std::optional<FinishReason> Sequence::append(std::vector<TokenId>& sampled) {
   return std::nullopt;
 }
 
+void Sequence::roll_back() {
+  scheduled_ = computed_;
+  if (guide_) guide_->roll_back();
+}
+
 std::vector<Block> Sequence::evict() {
+  missed_masks_ = false;
   slot_ = kNoSlot;
   computed_ = scheduled_ = 0;
   return cache_.clear();

@@ -7,6 +7,7 @@
 #include "base/types.h"
 #include "scheduler/executor.h"
 #include "scheduler/fair_share.h"
+#include "scheduler/guide.h"
 #include "scheduler/plan.h"
 #include "scheduler/request.h"
 #include "scheduler/sequence_cache.h"
@@ -18,7 +19,7 @@ namespace sluice::scheduler {
 class Sequence {
  public:
   Sequence(Rank rank, Request request, Clock::time_point submitted, const Capacity& capacity,
-           PrefixCache& prefixes);
+           PrefixCache& prefixes, const Post& post);
 
   const Rank& rank() const { return rank_; }
   RequestId id() const { return rank_.id; }
@@ -33,8 +34,8 @@ class Sequence {
   SlotId slot() const { return slot_; }
 
   // How many tokens could go in the next plan, counting one that is still being sampled unless
-  // the executor is pipelined.
-  int gap() const { return frontier() - scheduled_; }
+  // the executor is pipelined. A stream whose masks lag sits out until they are made.
+  int gap() const { return is_lagging() ? 0 : frontier() - scheduled_; }
 
   // The blocks that it must gain to close its gap and then go `lookahead` tokens further.
   int blocks_needed(int lookahead) const;
@@ -56,7 +57,7 @@ class Sequence {
   std::optional<Output> accept(int end, bool sampled, ChunkResult result, Clock::time_point now);
 
   // Forgets the chunks in flight, so that their positions are scheduled again.
-  void roll_back() { scheduled_ = computed_; }
+  void roll_back();
 
   // Both give up blocks, as SequenceCache does. `evict` gives up all of them, and the slot.
   [[nodiscard]] std::vector<Block> commit() { return cache_.commit(tokens_, computed_); }
@@ -71,6 +72,7 @@ class Sequence {
   static constexpr SlotId kNoSlot = -1;
 
   bool generates() const { return max_length_ > prompt_length_; }
+  bool is_lagging() const { return missed_masks_ && guide_->is_busy(); }
   bool needs_scores() const;
   int last_input() const;
   int frontier() const;
@@ -85,6 +87,8 @@ class Sequence {
   std::vector<TokenId> tokens_;  // the prompt, then the output so far
   int prompt_length_;
   int max_length_;
+  std::optional<Guide> guide_;
+  bool missed_masks_ = false;  // in its last chunk
 
   SequenceCache cache_;
   SlotId slot_ = kNoSlot;

@@ -7,11 +7,16 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/worker_pool.h"
 #include "scheduler/mailbox.h"
 #include "scheduler/scheduler.h"
 
 namespace sluice::scheduler {
 namespace {
+
+// Several, so that a few slow grammars leave the others a thread.
+constexpr int kMaskWorkers = 4;
+constexpr std::chrono::milliseconds kLagPoll{1};
 
 // Everything that belongs to the loop's thread.
 class Driver {
@@ -20,7 +25,8 @@ class Driver {
       : executor_(executor),
         options_(options),
         mailbox_(mailbox),
-        scheduler_(executor.capacity(), options.prefix_caching) {}
+        scheduler_(executor.capacity(), options.prefix_caching,
+                   [this](std::function<void()> task) { mask_workers_.post(std::move(task)); }) {}
 
   void run() {
     try {
@@ -58,8 +64,8 @@ class Driver {
       executor_.submit(std::move(*plan));
     } else if (scheduler_.plans_in_flight() > 0) {
       collect();
-    } else {
-      SLUICE_CHECK(scheduler_.is_idle());
+    } else if (!scheduler_.is_idle()) {
+      std::this_thread::sleep_for(kLagPoll);  // every stream is waiting for late masks
     }
   }
 
@@ -105,6 +111,7 @@ class Driver {
   Executor& executor_;
   const StepLoopOptions& options_;
   Mailbox& mailbox_;
+  WorkerPool mask_workers_{kMaskWorkers};
   Scheduler scheduler_;
   std::map<RequestId, OutputCallback> callbacks_;  // of the live requests
   std::deque<int> plan_sizes_;                     // of the plans in flight

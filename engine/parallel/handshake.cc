@@ -18,7 +18,7 @@
 namespace sluice::engine::parallel {
 namespace {
 
-constexpr int kProtocolVersion = 1;
+constexpr int kProtocolVersion = 2;
 constexpr int kNonceBytes = 32;
 
 // A node reads only its share of a checkpoint, so the digest of the weights takes samples: enough

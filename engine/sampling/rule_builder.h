@@ -19,6 +19,12 @@ class RuleBuilder {
                             std::span<const TokenId> history, int prompt_length,
                             std::vector<kernels::Adjustment>& adjustments);
 
+  // If not, only the history's length matters.
+  static bool reads_history(const scheduler::SamplingParams& params) {
+    return params.repetition_penalty != 1 || params.frequency_penalty != 0 ||
+           params.presence_penalty != 0;
+  }
+
  private:
   static constexpr int kAbsent = -1;
 

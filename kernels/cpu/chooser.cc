@@ -1,6 +1,7 @@
 #include "kernels/cpu/chooser.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "base/error.h"
@@ -10,9 +11,26 @@ namespace sluice::kernels::cpu {
 namespace {
 
 constexpr float kLargest = std::numeric_limits<float>::max();
+constexpr float kForbidden = -std::numeric_limits<float>::infinity();
 
 TokenId first_equal(std::span<const float> logits, float value) {
   return static_cast<TokenId>(std::ranges::find(logits, value) - logits.begin());
+}
+
+// Nothing else reaches minus infinity, so a forbidden token ranks below even a banned one.
+void forbid(std::span<float> logits, std::span<const std::uint32_t> allowed) {
+  for (std::size_t first = 0; first < logits.size(); first += 32) {
+    const std::span<float> word =
+        logits.subspan(first, std::min<std::size_t>(32, logits.size() - first));
+    std::uint32_t forbidden = ~allowed[first / 32];
+    if (forbidden == ~0U) {
+      std::ranges::fill(word, kForbidden);
+      continue;
+    }
+    for (; std::countr_zero(forbidden) < std::ssize(word); forbidden &= forbidden - 1) {
+      word[std::countr_zero(forbidden)] = kForbidden;
+    }
+  }
 }
 
 }  // namespace
@@ -24,6 +42,12 @@ Chooser::Chooser(const Routines& routines, int vocab_size) : routines_(routines)
 }
 
 Choice Chooser::choose(std::span<const float> logits, const ChoiceRule& rule) {
+  const Choice choice = decide(logits, rule);
+  if (rule.keep != nullptr) *rule.keep = choice.chosen.token;
+  return choice;
+}
+
+Choice Chooser::decide(std::span<const float> logits, const ChoiceRule& rule) {
   const int size = static_cast<int>(logits.size());
   const Peak peak = routines_.peak(logits.data(), size);
   if (!peak.all_finite) return {.finite = false};
@@ -32,7 +56,7 @@ Choice Chooser::choose(std::span<const float> logits, const ChoiceRule& rule) {
   if (rule.given) {
     choice.chosen.token = *rule.given;
   } else {
-    const bool plain = rule.adjustments.empty();
+    const bool plain = rule.adjustments.empty() && rule.allowed.empty();
     const std::span<const float> adjusted = plain ? logits : adjust(logits, rule);
     const float max = plain ? peak.max : routines_.peak(adjusted.data(), size).max;
     choice.chosen.token =
@@ -61,6 +85,7 @@ std::span<const float> Chooser::adjust(std::span<const float> logits, const Choi
     logit = logit > 0 ? logit / change.repetition : logit * change.repetition;
     adjusted_[change.token] = std::clamp(logit - change.penalty, -kLargest, kLargest);
   }
+  if (!rule.allowed.empty()) forbid(adjusted_, rule.allowed);
   return adjusted_;
 }
 
@@ -145,11 +170,12 @@ Chooser::Candidate Chooser::last_in_nucleus(std::uint64_t needed) {
   return *begin;
 }
 
-// Leaves the best `count` tokens in candidates_, with the worst of them last.
+// Leaves the best `count` tokens, or all that are allowed, in candidates_, with the worst last.
 void Chooser::keep_best(std::span<const float> logits, int count) {
   const auto prune = [&] {
-    std::nth_element(candidates_.begin(), candidates_.begin() + (count - 1), candidates_.end());
-    candidates_.resize(count);
+    const auto kept = std::min<std::ptrdiff_t>(count, std::ssize(candidates_));
+    std::nth_element(candidates_.begin(), candidates_.begin() + (kept - 1), candidates_.end());
+    candidates_.resize(kept);
     return candidates_.back().logit;
   };
   candidates_.clear();

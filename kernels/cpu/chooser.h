@@ -28,6 +28,7 @@ class Chooser {
     }
   };
 
+  Choice decide(std::span<const float> logits, const ChoiceRule& rule);
   std::span<const float> adjust(std::span<const float> logits, const ChoiceRule& rule);
   double exponentiate(std::span<const float> logits, float max, float scale);
   TokenId draw(std::span<const float> logits, float max, const ChoiceRule& rule);

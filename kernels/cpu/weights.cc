@@ -121,7 +121,7 @@ ExpertWeights pack_experts(std::span<const WeightSource> sources, Device& device
 
 void embed_row(const Embed& op, int index) {
   const Weight& weight = *op.table;
-  const int row = op.ids[index];
+  const int row = op.ids[index] < 0 ? op.chosen[~op.ids[index]] : op.ids[index];
   float* out = op.out.row(index);
   SLUICE_CHECK(row >= 0 && row < weight.shape.rows && !weight.shape.gated);
   const WeightShape& shape = weight.shape;

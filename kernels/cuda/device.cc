@@ -67,6 +67,7 @@ class CudaDevice final : public Device, public Recorder {
     return {.logit_rows = 256,
             .largest_budget = 8192,
             .sequences = 256,
+            .overlaps = true,
             .own_memory = traits_.memory_bytes,
             .prefers_row_scales = is_data_centre()};
   }
@@ -176,11 +177,24 @@ class CudaDevice final : public Device, public Recorder {
     run(slice(op, rows / 2, rows - rows / 2));
   }
 
-  void finish() override {
+  void read_in_step(const void* from, std::span<std::byte> out) override {
+    if (step().try_to([&] { step_->download(from, out); })) return;
+    split_step();
+    copy_and_wait(out.data(), from, out.size(), cudaMemcpyDeviceToHost);
+  }
+
+  void finish() override { await(launch()); }
+
+  StepTicket launch() override {
     select();
     if (uploader_) uploader_->wait();
     if (alarm_ != nullptr) alarm_->check();
-    if (step_) step_->finish();
+    return step_ ? step_->submit() : 0;
+  }
+
+  void await(StepTicket ticket) override {
+    select();
+    if (step_) step_->await(ticket);
     if (alarm_ != nullptr) alarm_->check();
   }
 
@@ -229,10 +243,14 @@ class CudaDevice final : public Device, public Recorder {
   // Returns false if the operation does not fit even in an empty step.
   bool try_to_record(FunctionRef<void()> operation) {
     if (step().try_to(operation)) return true;
+    split_step();
+    return step_->try_to(operation);
+  }
+
+  void split_step() {
     const bool exact = step_->kind().exact;
     finish();
-    step_->begin({.exact = exact});  // the rest of a split step is not worth a graph
-    return step_->try_to(operation);
+    step_->begin({.exact = exact});  // the rest of it is not worth a graph
   }
 
   void record(const Matrix& out, FunctionRef<void()> operation) {

@@ -172,6 +172,7 @@ struct ChoiceCase {
   };
 
   std::vector<float> logits;
+  std::vector<std::uint32_t> allowed;
   std::vector<Adjustment> adjustments;
   ChoiceRule rule;  // its spans are set by run()
   int alternatives = 0;

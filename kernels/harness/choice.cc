@@ -7,6 +7,22 @@
 #include "kernels/harness/tensor.h"
 
 namespace sluice::kernels::harness {
+namespace {
+
+// As a grammar's are: a token or two, a stretch of them, or nearly all.
+std::vector<std::uint32_t> random_mask(Random& random, int size) {
+  std::vector<std::uint32_t> mask(ceil_div(size, 32));
+  const auto allow = [&](TokenId token) { mask[token / 32] |= 1U << (token % 32); };
+  const TokenId first = random.between(0, size - 1);
+  const int count = std::min(size, random.one_of({1, 3, 100, size}));
+  allow(first);
+  for (int i = 1; i < count; ++i) {
+    if (random.between(0, 7) > 0) allow((first + i) % size);
+  }
+  return mask;
+}
+
+}  // namespace
 
 ChoiceCase ChoiceCase::random(std::uint32_t seed, int vocab_size) {
   Random random(seed);
@@ -29,6 +45,7 @@ ChoiceCase ChoiceCase::random(std::uint32_t seed, int vocab_size) {
                   .score = true};
   if (random.between(0, 9) == 0) problem.rule.given = random.between(0, size - 1);
   problem.alternatives = std::min(size, random.one_of({0, 1, 20}));
+  if (random.between(0, 2) == 0) problem.allowed = random_mask(random, size);
   return problem;
 }
 
@@ -48,6 +65,7 @@ std::vector<ChoiceCase::Result> ChoiceCase::run_together(std::span<const ChoiceC
     std::ranges::copy(rows[row].logits, std::back_inserter(values));
     results[row].top.resize(rows[row].alternatives);
     ChoiceRule& complete = rules.emplace_back(rows[row].rule);
+    complete.allowed = rows[row].allowed;
     complete.adjustments = rows[row].adjustments;
     complete.top = results[row].top;
   }

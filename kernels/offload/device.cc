@@ -128,6 +128,12 @@ void OffloadDevice::reserve(const Workload& workload) {
   if (host_) host_->reserve(workload);
 }
 
+Profile OffloadDevice::profile() const {
+  Profile profile = gpu_->profile();
+  profile.overlaps = false;
+  return profile;
+}
+
 void OffloadDevice::begin(StepKind kind) {
   exact_ = kind.exact;
   gpu_->begin({.exact = exact_});

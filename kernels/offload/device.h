@@ -47,7 +47,7 @@ class OffloadDevice final : public Device {
   void read(const void* from, std::span<std::byte> out) override;
 
   std::string description() const override { return gpu_->description(); }
-  Profile profile() const override { return gpu_->profile(); }
+  Profile profile() const override;
   std::int64_t free_memory() const override { return gpu_->free_memory(); }
   double multiply_adds_per_second() const override { return gpu_->multiply_adds_per_second(); }
   KernelChoice kernel_for(const WeightShape& shape) const override {
@@ -59,6 +59,9 @@ class OffloadDevice final : public Device {
   DType activation_type(DType weights) const override { return gpu_->activation_type(weights); }
   Buffer allocate(std::size_t bytes) override { return gpu_->allocate(bytes); }
   Weight load(const WeightSource& source) override { return gpu_->load(source); }
+  void read_in_step(const void* from, std::span<std::byte> out) override {
+    gpu_->read_in_step(from, out);
+  }
   void run(const Embed& op) override { gpu_->run(op); }
   void run(const Gather& op) override { gpu_->run(op); }
   void run(const Linear& op) override { gpu_->run(op); }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
 
 namespace sluice::kernels::reference {
@@ -19,8 +20,13 @@ TokenId sample(std::vector<double> logits, const ChoiceRule& rule) {
     double& logit = logits[change.token];
     logit += change.bias;
     logit = (logit > 0 ? logit / change.repetition : logit * change.repetition) - change.penalty;
+    logit = std::max<double>(logit, std::numeric_limits<float>::lowest());
   }
   std::vector<TokenId> kept = best_first(logits);
+  if (!rule.allowed.empty()) {
+    std::erase_if(
+        kept, [&](TokenId token) { return (rule.allowed[token / 32] >> (token % 32) & 1) == 0; });
+  }
   const double best = logits[kept.front()];
   if (rule.temperature == 0) return kept.front();
 
@@ -48,10 +54,12 @@ TokenId sample(std::vector<double> logits, const ChoiceRule& rule) {
 }  // namespace
 
 Choice choose(const std::vector<double>& logits, const ChoiceRule& rule) {
-  if (!std::ranges::all_of(logits, [](double logit) { return std::isfinite(logit); })) {
-    return {.finite = false};
-  }
-  const TokenId token = rule.given ? *rule.given : sample(logits, rule);
+  const bool finite =
+      std::ranges::all_of(logits, [](double logit) { return std::isfinite(logit); });
+  TokenId token = 0;
+  if (finite) token = rule.given ? *rule.given : sample(logits, rule);
+  if (rule.keep != nullptr) *rule.keep = token;
+  if (!finite) return {.finite = false};
   if (!rule.score) return {.chosen = {token}};
 
   const std::vector<TokenId> ranked = best_first(logits);

@@ -310,9 +310,10 @@ class ReferenceDevice final : public HostDevice {
 
   void run(const Embed& op) override {
     for (int row = 0; row < op.out.rows; ++row) {
+      const int id = op.ids[row] < 0 ? op.chosen[~op.ids[row]] : op.ids[row];
       for (int col = 0; col < op.out.cols; ++col) {
         float& out = op.out.row(row)[col];
-        out = (op.accumulate ? out : 0) + op.scale * row_of(*op.table, op.ids[row])[col];
+        out = (op.accumulate ? out : 0) + op.scale * row_of(*op.table, id)[col];
       }
     }
   }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "base/error.h"
@@ -117,6 +118,42 @@ TEST_CASE("The graphs that are kept are bounded, and the longest unused goes fir
   CHECK(captures(0));
   CHECK(!captures(1));
   CHECK(out.values() == std::vector(kGraphs, 1.0F));
+}
+
+TEST_CASE("Steps run one behind another, each reading on the device the token of the one before") {
+  constexpr int kTokens = 16;
+  constexpr int kSteps = 7;  // more than the host has frames for
+  std::vector<float> successors(kTokens * kTokens);
+  for (int token = 0; token < kTokens; ++token)
+    successors[token * kTokens + (token + 1) % kTokens] = 1;
+  const auto device = cuda::make_device();
+  const Weight table =
+      device->load({.shape = {.rows = kTokens, .cols = kTokens, .type = DType::kF32},
+                    .read = [&](int first, std::span<std::byte> out) {
+                      std::memcpy(out.data(), &successors[first * kTokens], out.size());
+                    }});
+  const Tensor logits = Tensor::poisoned(*device, 1, kTokens);
+  const Buffer latest = device->allocate(sizeof(TokenId));
+  device->reserve({.rows = 1, .vocab_size = kTokens, .logit_rows = 1});
+
+  const ChoiceRule rule{.keep = latest.data<TokenId>()};
+  std::array<Choice, kSteps> choices{};
+  std::array<TokenId, kSteps> copies{};
+  std::array<StepTicket, kSteps> tickets{};
+  for (int step = 0; step < kSteps; ++step) {
+    const std::array<TokenId, 1> ids{step == 0 ? 3 : ~0};
+    device->begin(kDecode);
+    device->run(Embed{.table = &table, .ids = ids, .out = logits.matrix(), .chosen = rule.keep});
+    device->run(Choose{logits.matrix(), {&rule, 1}, {&choices[step], 1}});
+    device->read_in_step(rule.keep, std::as_writable_bytes(std::span(&copies[step], 1)));
+    tickets[step] = device->launch();
+    CHECK(copies[step] == 0);  // nothing has been waited for
+  }
+  for (int step = 0; step < kSteps; ++step) {
+    device->await(tickets[step]);
+    CHECK(choices[step].chosen.token == 4 + step);
+    CHECK(copies[step] == 4 + step);
+  }
 }
 
 TEST_CASE("Ragged data does not move fixed data, and a refused operation leaves no trace") {

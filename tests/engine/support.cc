@@ -33,7 +33,7 @@ Run run(scheduler::Executor& executor, const std::vector<scheduler::Request>& re
     capacity.num_blocks = static_cast<int>(capacity.cache_groups.size()) *
                           ceil_div(capacity.max_model_len, capacity.block_size);
   }
-  scheduler::Scheduler scheduler(capacity, true);
+  scheduler::Scheduler scheduler(capacity, true, [](const std::function<void()>& task) { task(); });
   std::vector<Answer> answers(requests.size());
   const auto append = [](auto& to, const auto& from) {
     to.insert(to.end(), from.begin(), from.end());
@@ -53,6 +53,7 @@ Run run(scheduler::Executor& executor, const std::vector<scheduler::Request>& re
         append(answer.tokens, output.tokens);
         append(answer.scores, output.scores);
         append(answer.prompt_scores, output.prompt_scores);
+        append(answer.embedding, output.embedding);
         answer.finish = output.finish.value_or(answer.finish);
       }
     }

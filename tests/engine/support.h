@@ -26,6 +26,7 @@ struct Answer {
   std::vector<TokenId> tokens;
   std::vector<scheduler::TokenScore> scores;
   std::vector<scheduler::TokenScore> prompt_scores;
+  std::vector<float> embedding;
   scheduler::FinishReason finish = scheduler::FinishReason::kAborted;
 
   bool operator==(const Answer&) const = default;

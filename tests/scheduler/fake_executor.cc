@@ -1,6 +1,7 @@
 #include "tests/scheduler/fake_executor.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 #include <stdexcept>
 #include <utility>
@@ -37,6 +38,15 @@ TokenId sample(std::uint64_t hash, const SamplingParams& sampling, std::size_t p
   return 1 + static_cast<TokenId>(hash % (vocab_size - 1));
 }
 
+// The first that the mask allows, going round from `token`; kPoison if there is no other.
+TokenId nearest_allowed(TokenId token, const Mask& mask, int vocab_size) {
+  for (int i = 0; i < vocab_size; ++i) {
+    const TokenId next = (token + i) % vocab_size;
+    if ((mask.at(next / 32) >> (next % 32) & 1U) != 0) return next;
+  }
+  return kPoison;
+}
+
 TokenScore score(std::uint64_t hash, TokenId token) {
   return {.chosen = {.token = token, .value = -static_cast<float>(hash % 100'000)}};
 }
@@ -46,6 +56,23 @@ bool has(const std::vector<TokenId>& tokens, TokenId token) {
 }
 
 }  // namespace
+
+bool FakeConstraint::allows(TokenId token) const {
+  return token != kPoison && std::ssize(output_) < length_ &&
+         std::reduce(output_.begin(), output_.end(), token) % 3 == 1;
+}
+
+void FakeConstraint::fill_mask(std::span<std::uint32_t> mask) {
+  for (TokenId token = 0; token < 32 * std::ssize(mask); ++token) {
+    if (allows(token)) mask[token / 32] |= 1U << (token % 32);
+  }
+}
+
+bool FakeConstraint::accept(TokenId token) {
+  if (!allows(token)) return false;
+  output_.push_back(token);
+  return true;
+}
 
 Answer answer_alone(const Request& request, const Capacity& capacity) {
   const std::vector<TokenId>& prompt = request.prompt;
@@ -59,8 +86,20 @@ Answer answer_alone(const Request& request, const Capacity& capacity) {
   }
   const int room = capacity.max_model_len - static_cast<int>(prompt.size());
   std::uint64_t hash = hashes.back();
+  std::optional<FakeConstraint> constraint;
+  if (request.constraint) constraint = dynamic_cast<const FakeConstraint&>(*request.constraint);
   for (int i = 0; i < std::min(request.max_tokens, room); ++i) {
-    const TokenId token = sample(hash, sampling, prompt.size(), capacity.vocab_size);
+    TokenId token = sample(hash, sampling, prompt.size(), capacity.vocab_size);
+    if (constraint) {
+      Mask mask(ceil_div(capacity.vocab_size, 32));
+      constraint->fill_mask(mask);
+      token = nearest_allowed(token, mask, capacity.vocab_size);
+      if (!constraint->accept(token)) {
+        if (answer.tokens.empty()) answer.prompt_scores.clear();
+        answer.finish = FinishReason::kDeadEnd;
+        break;
+      }
+    }
     answer.tokens.push_back(token);
     if (sampling.logprobs) answer.scores.push_back(score(hash, token));
     if (has(sampling.stop_tokens, token)) {
@@ -176,8 +215,12 @@ ChunkResult FakeExecutor::run(const Chunk& chunk) {
 
   expect(chunk.end() == std::ssize(tokens), "a token is sampled for a position already known");
   std::uint64_t hash = hashes.back();
-  for (int count = tokens_per_sample(); count > 0; --count) {
-    const TokenId token = sample(hash, sampling, admission.prompt_length, capacity_.vocab_size);
+  std::span<const Mask> masks;
+  if (chunk.masks) masks = chunk.masks->await(Clock::now() + mask_patience);
+  const int count = chunk.masks ? static_cast<int>(masks.size()) : tokens_per_sample();
+  for (int i = 0; i < count; ++i) {
+    TokenId token = sample(hash, sampling, admission.prompt_length, capacity_.vocab_size);
+    if (chunk.masks) token = nearest_allowed(token, masks[i], capacity_.vocab_size);
     tokens.push_back(token);
     result.tokens.push_back(token);
     if (sampling.logprobs) result.scores.push_back(score(hash, token));

@@ -17,6 +17,23 @@ namespace sluice::scheduler::test {
 // A prompt with this token gets non-finite logits. The fake never samples it.
 inline constexpr TokenId kPoison = 0;
 
+// Allows every third token, starting from one that the output so far decides, and none once the
+// output has `length` tokens.
+class FakeConstraint final : public TokenConstraint {
+ public:
+  explicit FakeConstraint(int length = 1 << 30) : length_(length) {}
+
+  void fill_mask(std::span<std::uint32_t> mask) override;
+  bool accept(TokenId token) override;
+  void roll_back(int count) override { output_.resize(output_.size() - count); }
+
+ private:
+  bool allows(TokenId token) const;
+
+  int length_;
+  std::vector<TokenId> output_;
+};
+
 struct Answer {
   std::vector<TokenId> tokens;
   std::vector<TokenScore> scores;
@@ -27,7 +44,8 @@ struct Answer {
 };
 
 // What the fake model says to a request, worked out with no scheduler and no cache. Its hashes
-// cover SamplingParams::top_k, which lets a test mark requests that must not share blocks.
+// cover SamplingParams::top_k, which lets a test mark requests that must not share blocks. A
+// constraint must be a FakeConstraint that has not been used.
 Answer answer_alone(const Request& request, const Capacity& capacity);
 
 class FakeExecutor : public Executor {
@@ -40,6 +58,7 @@ class FakeExecutor : public Executor {
   std::uint64_t heartbeat() const override { return beats; }
 
   std::function<int()> tokens_per_sample = [] { return 1; };
+  Clock::duration mask_patience{};
   std::atomic<std::uint64_t> beats = 0;
   BlockId highest_block = kNoBlock;
 

@@ -67,6 +67,7 @@ Request random_request(Dice& dice, const Capacity& capacity, std::vector<Request
     if (sampling.top_k == 1) request.cache_salt = "1";
     if (sampling.top_k == 2) request.tenant = 1;
   }
+  if (dice.one_in(4)) request.constraint = std::make_shared<FakeConstraint>(dice.roll(0, 60));
   return earlier.emplace_back(request);
 }
 
@@ -82,6 +83,8 @@ void play(Dice& dice, Rig& rig) {
     if (!requests.empty() && dice.one_in(cancel_odds)) {
       rig.cancel(dice.roll(0, static_cast<int>(requests.size()) - 1));
     }
+    rig.masks_stall = dice.one_in(4);
+    if (rig.scheduler.plans_in_flight() == 0) rig.make_masks();
     const bool collect_early = rig.scheduler.plans_in_flight() > 0 && dice.one_in(4);
     if (collect_early || (!rig.submit() && !rig.scheduler.is_idle())) {
       rig.collect();  // throws if work is waiting and nothing is in flight

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <stdexcept>
+#include <utility>
 
 namespace sluice::scheduler::test {
 namespace {
@@ -62,7 +63,12 @@ RequestId Rig::add(const Request& request) {
   const RequestId id = requests_.size();
   requests_[id] = request;
   transcripts_[id] = {};
-  scheduler.add(id, Request(request), {});
+  Request copy = request;
+  if (request.constraint) {
+    copy.constraint =
+        std::make_shared<FakeConstraint>(dynamic_cast<const FakeConstraint&>(*request.constraint));
+  }
+  scheduler.add(id, std::move(copy), {});
   return id;
 }
 
@@ -84,7 +90,12 @@ bool Rig::submit() {
   return true;
 }
 
+void Rig::make_masks() {
+  for (const auto& task : std::exchange(tasks_, {})) task();
+}
+
 void Rig::collect() {
+  if (!masks_stall) make_masks();
   for (const auto& [id, output] : scheduler.complete(executor.collect(), {})) {
     transcripts_.at(id).add(output);
   }
@@ -99,6 +110,8 @@ void Rig::step(int count) {
 }
 
 void Rig::run_until_idle() {
+  masks_stall = false;
+  make_masks();
   for (int steps = 0; !scheduler.is_idle(); ++steps) {
     if (steps == 100'000) throw std::logic_error("the scheduler makes no progress");
     step();

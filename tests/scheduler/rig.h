@@ -33,13 +33,16 @@ struct Transcript {
 class Rig {
  public:
   explicit Rig(const Capacity& capacity, bool prefix_caching = true)
-      : executor(capacity), scheduler(capacity, prefix_caching) {}
+      : executor(capacity), scheduler(capacity, prefix_caching, [this](std::function<void()> task) {
+          tasks_.push_back(std::move(task));
+        }) {}
 
   RequestId add(const Request& request);
   void cancel(RequestId id);
 
   bool submit();  // false if the scheduler had no plan
   void collect();
+  void make_masks();  // collect() does this first, unless `masks_stall`
 
   // Fills the pipeline, then collects one plan.
   void step(int count = 1);
@@ -61,8 +64,10 @@ class Rig {
   FakeExecutor executor;
   Scheduler scheduler;
   Plan last_plan;
+  bool masks_stall = false;
 
  private:
+  std::vector<std::function<void()>> tasks_;
   std::map<RequestId, Request> requests_;
   std::map<RequestId, Transcript> transcripts_;
   std::map<SlotId, std::vector<TokenId>> prompts_;

@@ -40,7 +40,9 @@ scheduler::Capacity capacity(const wire::Capacity& in) {
           .num_blocks = in.num_blocks(),
           .cache_groups = each(in.cache_groups(), cache_group),
           .always_exact = in.always_exact(),
-          .pipelined = in.pipelined()};
+          .pipelined = in.pipelined(),
+          .embedding_size = in.embedding_size(),
+          .has_head = in.has_head()};
 }
 
 scheduler::SamplingParams sampling(const wire::SamplingParams& in) {
@@ -57,7 +59,8 @@ scheduler::SamplingParams sampling(const wire::SamplingParams& in) {
           .stop_tokens = numbers(in.stop_tokens()),
           .min_tokens = in.min_tokens(),
           .logprobs = if_present(in.has_logprobs(), in.logprobs()),
-          .prompt_logprobs = if_present(in.has_prompt_logprobs(), in.prompt_logprobs())};
+          .prompt_logprobs = if_present(in.has_prompt_logprobs(), in.prompt_logprobs()),
+          .pooling = static_cast<scheduler::Pooling>(in.pooling())};
 }
 
 scheduler::Admission admission(const wire::Admission& in) {
@@ -68,13 +71,22 @@ std::vector<scheduler::BlockId> block_table(const wire::BlockTable& in) {
   return numbers(in.blocks());
 }
 
+std::shared_ptr<scheduler::PendingMasks> masks(const wire::Masks& in) {
+  auto out = std::make_shared<scheduler::PendingMasks>();
+  out->settle(each(in.each(), [](const wire::Mask& mask) { return numbers(mask.words()); }));
+  return out;
+}
+
 scheduler::Chunk chunk(const wire::Chunk& in) {
   return {.slot = in.slot(),
           .position = in.position(),
           .tokens = numbers(in.tokens()),
           .block_tables = each(in.block_tables(), block_table),
           .sample = in.sample(),
-          .score_from = if_present(in.has_score_from(), in.score_from())};
+          .score_from = if_present(in.has_score_from(), in.score_from()),
+          .first_block = in.first_block(),
+          .drafts = in.drafts(),
+          .masks = in.has_masks() ? masks(in.masks()) : nullptr};
 }
 
 scheduler::Plan plan(const wire::Plan& in) {
@@ -88,7 +100,7 @@ scheduler::TokenScore score(const wire::TokenScore& in) {
 
 scheduler::ChunkResult chunk_result(const wire::ChunkResult& in) {
   return {numbers(in.tokens()), each(in.scores(), score), each(in.prompt_scores(), score),
-          in.non_finite()};
+          in.non_finite(), numbers(in.embedding())};
 }
 
 scheduler::LayerLoad layer_load(const wire::LayerLoad& in) {

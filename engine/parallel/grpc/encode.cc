@@ -25,7 +25,8 @@ void put(const KeyAndValue& pair, wire::Entry* out) {
 
 void put(const scheduler::Capacity& capacity, wire::Capacity* out) {
   const auto& [vocab_size, max_model_len, max_sequences, token_budget, max_plans_in_flight,
-               block_size, num_blocks, cache_groups, always_exact, pipelined] = capacity;
+               block_size, num_blocks, cache_groups, always_exact, pipelined, embedding_size,
+               has_head] = capacity;
   out->set_vocab_size(vocab_size);
   out->set_max_model_len(max_model_len);
   out->set_max_sequences(max_sequences);
@@ -40,12 +41,14 @@ void put(const scheduler::Capacity& capacity, wire::Capacity* out) {
   }
   out->set_always_exact(always_exact);
   out->set_pipelined(pipelined);
+  out->set_embedding_size(embedding_size);
+  out->set_has_head(has_head);
 }
 
 void put(const scheduler::SamplingParams& sampling, wire::SamplingParams* out) {
   const auto& [temperature, top_p, top_k, min_p, repetition_penalty, frequency_penalty,
                presence_penalty, logit_bias, seed, choice, stop_tokens, min_tokens, logprobs,
-               prompt_logprobs] = sampling;
+               prompt_logprobs, pooling] = sampling;
   out->set_temperature(temperature);
   out->set_top_p(top_p);
   out->set_top_k(top_k);
@@ -60,6 +63,7 @@ void put(const scheduler::SamplingParams& sampling, wire::SamplingParams* out) {
   out->set_min_tokens(min_tokens);
   if (logprobs) out->set_logprobs(*logprobs);
   if (prompt_logprobs) out->set_prompt_logprobs(*prompt_logprobs);
+  out->set_pooling(static_cast<int>(pooling));
 }
 
 void put(const scheduler::Admission& admission, wire::Admission* out) {
@@ -70,14 +74,24 @@ void put(const scheduler::Admission& admission, wire::Admission* out) {
   out->set_prompt_length(prompt_length);
 }
 
-void put(const scheduler::Chunk& chunk, wire::Chunk* out) {
-  const auto& [slot, position, tokens, block_tables, sample, score_from] = chunk;
+// Masks cross hosts with their plan, so there they are not made while the model runs.
+void put(const scheduler::Chunk& chunk, std::chrono::steady_clock::time_point mask_deadline,
+         wire::Chunk* out) {
+  const auto& [slot, position, tokens, block_tables, sample, score_from, first_block, drafts,
+               masks] = chunk;
   out->set_slot(slot);
   out->set_position(position);
   put(tokens, out->mutable_tokens());
   for (const auto& table : block_tables) put(table, out->add_block_tables()->mutable_blocks());
   out->set_sample(sample);
   if (score_from) out->set_score_from(*score_from);
+  out->set_first_block(first_block);
+  out->set_drafts(drafts);
+  if (!masks) return;
+  wire::Masks* settled = out->mutable_masks();
+  for (const scheduler::Mask& mask : masks->await(mask_deadline)) {
+    put(mask, settled->add_each()->mutable_words());
+  }
 }
 
 void put(const scheduler::TokenScore& score, wire::TokenScore* out) {
@@ -87,11 +101,12 @@ void put(const scheduler::TokenScore& score, wire::TokenScore* out) {
 }
 
 void put(const scheduler::ChunkResult& result, wire::ChunkResult* out) {
-  const auto& [tokens, scores, prompt_scores, non_finite] = result;
+  const auto& [tokens, scores, prompt_scores, non_finite, embedding] = result;
   put(tokens, out->mutable_tokens());
   for (const scheduler::TokenScore& score : scores) put(score, out->add_scores());
   for (const scheduler::TokenScore& score : prompt_scores) put(score, out->add_prompt_scores());
   out->set_non_finite(non_finite);
+  put(embedding, out->mutable_embedding());
 }
 
 void put(const scheduler::LayerLoad& load, wire::LayerLoad* out) {
@@ -145,7 +160,8 @@ struct Enclose {
     const auto& [admissions, chunks, exact] = plan;
     wire::Plan* out = envelope.mutable_plan();
     for (const scheduler::Admission& admission : admissions) put(admission, out->add_admissions());
-    for (const scheduler::Chunk& chunk : chunks) put(chunk, out->add_chunks());
+    const auto deadline = std::chrono::steady_clock::now() + scheduler::PendingMasks::kPatience;
+    for (const scheduler::Chunk& chunk : chunks) put(chunk, deadline, out->add_chunks());
     out->set_exact(exact);
   }
   void operator()(const scheduler::StepResult& result) const {

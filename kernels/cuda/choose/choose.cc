@@ -18,13 +18,19 @@ std::size_t scratch_bytes(int rows, int vocab_size) {
   return static_cast<std::size_t>(rows) * choose::row_scratch_bytes(tiles_of(vocab_size));
 }
 
+template <class T>
+const T* staged_or_null(Step& step, std::span<const T> values) {
+  if (values.empty()) return nullptr;
+  const Staged<T> staged = step.stage_ragged<T>(values.size());
+  std::ranges::copy(values, staged.host.begin());
+  return staged.device;
+}
+
 void prepare_sampling(Step& step, const ChoiceRule& from, int vocab_size, Rule& to) {
-  if (!from.adjustments.empty()) {
-    const auto staged = step.stage_ragged<Adjustment>(from.adjustments.size());
-    std::ranges::copy(from.adjustments, staged.host.begin());
-    to.adjustments = staged.device;
-    to.adjustment_count = static_cast<int>(from.adjustments.size());
-  }
+  SLUICE_CHECK(from.allowed.empty() || std::ssize(from.allowed) == ceil_div(vocab_size, 32));
+  to.allowed = staged_or_null(step, from.allowed);
+  to.adjustments = staged_or_null(step, from.adjustments);
+  to.adjustment_count = static_cast<int>(from.adjustments.size());
   if (from.temperature == 0) return;
 
   using Limits = std::numeric_limits<float>;
@@ -39,7 +45,7 @@ void prepare_sampling(Step& step, const ChoiceRule& from, int vocab_size, Rule& 
 }
 
 Rule prepare(Step& step, const ChoiceRule& from, int vocab_size, Choice* out) {
-  Rule to{.out = out, .score = from.score};
+  Rule to{.out = out, .keep = from.keep, .score = from.score};
   if (from.given) {
     SLUICE_CHECK(*from.given >= 0 && *from.given < vocab_size);
     to.given = *from.given;
@@ -68,7 +74,7 @@ Needs choose_needs(const Traits& /*traits*/, const Workload& workload) {
   const std::size_t tokens = workload.vocab_size;
   return {.scratch_bytes = scratch_bytes(rows, workload.vocab_size),
           .staged_bytes = sizeof(int) + row_bucket(rows) * sizeof(Rule) +
-                          tokens * sizeof(Adjustment) + 3 * kAlignment,
+                          tokens * sizeof(Adjustment) + tokens / 8 + 5 * kAlignment,
           .result_bytes = rows * sizeof(Choice) + tokens * sizeof(ScoredToken) + 2 * kAlignment};
 }
 

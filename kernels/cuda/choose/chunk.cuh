@@ -46,7 +46,7 @@ struct Weigher {
 // Where one row's data lie.
 struct RowMemory {
   const float* logits;
-  float* adjusted;  // written only if the row has adjustments
+  float* adjusted;  // written only if the rule adjusts
   ChunkSurvey* surveys;
 
   __device__ __forceinline__ RowMemory(const Params& params, std::int64_t row)
@@ -86,6 +86,18 @@ class Chunk {
     for (int i = 0; i < kPerLane; i += 4) {
       *reinterpret_cast<float4*>(row + token(i)) = {logits_[i], logits_[i + 1], logits_[i + 2],
                                                     logits_[i + 3]};
+    }
+  }
+
+  // Makes the other tokens like those beyond the vocabulary.
+  __device__ __forceinline__ void allow_only(const std::uint32_t* allowed, int vocab_size) {
+#pragma unroll
+    for (int i = 0; i < kPerLane; i += 4) {
+      const std::uint32_t bits =
+          token(i) < vocab_size ? allowed[token(i) / 32] >> token(i) % 32 : 0;
+#pragma unroll
+      for (int j = 0; j < 4; ++j)
+        logits_[i + j] = (bits >> j & 1) != 0 ? logits_[i + j] : -INFINITY;
     }
   }
 

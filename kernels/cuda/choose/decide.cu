@@ -95,10 +95,16 @@ __device__ __forceinline__ void list_best(const Ranking& tokens, const Scorer& s
   }
 }
 
+__device__ __forceinline__ void report(const Rule& rule, const Choice& choice) {
+  if (thread_index() != 0) return;
+  *rule.out = choice;
+  if (rule.keep != nullptr) *rule.keep = choice.chosen.token;
+}
+
 // Results are copied to the host whatever they hold, so none may be left unwritten.
 __device__ __forceinline__ void report_not_finite(const Rule& rule) {
   for (int i = thread_index(); i < rule.top_count; i += kDecideThreads) rule.top[i] = {};
-  if (thread_index() == 0) *rule.out = {.finite = false};
+  report(rule, {.finite = false});
 }
 
 __global__ void __launch_bounds__(kDecideThreads, 1) decide_rows(const Params params) {
@@ -115,7 +121,7 @@ __global__ void __launch_bounds__(kDecideThreads, 1) decide_rows(const Params pa
 
   ScoredToken chosen{rule.given};
   if (chosen.token == kNoToken) {
-    const float* logits = rule.adjustment_count > 0 ? row.adjusted : row.logits;
+    const float* logits = rule.adjusts() ? row.adjusted : row.logits;
     chosen.token = sample(Ranking(logits, params.vocab_size, survey.adjusted, rule.scale), rule);
   }
   if (rule.score) {
@@ -124,7 +130,7 @@ __global__ void __launch_bounds__(kDecideThreads, 1) decide_rows(const Params pa
     chosen = score(raw.rank(chosen.token));
     list_best(raw, score, rule);
   }
-  if (thread_index() == 0) *rule.out = {.chosen = chosen};
+  report(rule, {.chosen = chosen});
 }
 
 }  // namespace

@@ -40,9 +40,11 @@ struct alignas(16) ChunkSurvey {
 
 // A ChoiceRule, ready for the device. A token weighs exp2((logit - best logit) * scale).
 struct alignas(16) Rule {
+  const std::uint32_t* allowed = nullptr;
   const Adjustment* adjustments = nullptr;
   ScoredToken* top = nullptr;
   Choice* out = nullptr;
+  TokenId* keep = nullptr;
   double uniform = 0;
   int adjustment_count = 0;
   int top_count = 0;
@@ -52,6 +54,8 @@ struct alignas(16) Rule {
   int top_k = 0;
   float top_p = 1;
   bool score = false;
+
+  constexpr bool adjusts() const { return adjustment_count > 0 || allowed != nullptr; }
 };
 
 // The scratch memory of one row: its adjusted logits, then its surveys, both in whole tiles.

@@ -20,7 +20,7 @@ __device__ __forceinline__ void adjust_tile(const Rule& rule, const RowMemory& r
   const int end = min(first + kTileTokens, vocab_size);
   for (int i = static_cast<int>(threadIdx.x); i < rule.adjustment_count; i += kSurveyThreads) {
     const TokenId token = rule.adjustments[i].token;
-    if (token >= first && token < end) {
+    if (token >= first && token < end && row.adjusted[token] != -INFINITY) {
       row.adjusted[token] = adjust(row.logits[token], rule.adjustments[i]);
     }
   }
@@ -38,7 +38,8 @@ __global__ void __launch_bounds__(kSurveyThreads, kBlocksPerSm) survey_chunks(co
   survey.raw.leader = survey.adjusted.leader = chunk.leader();
   if (rule.score) survey.raw.weight = chunk.weight({logit_of(survey.raw.leader), kLog2E});
 
-  if (rule.adjustment_count > 0) {
+  if (rule.adjusts()) {
+    if (rule.allowed != nullptr) chunk.allow_only(rule.allowed, params.vocab_size);
     chunk.store(row.adjusted);
     __syncthreads();
     adjust_tile(rule, row, params.vocab_size);

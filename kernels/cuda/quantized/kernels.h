@@ -114,7 +114,7 @@ auto rescale_kernel() -> void (*)(RescaleParams);
 
 // A block takes a row.
 struct QuantizedEmbedParams {
-  RowValues ids;
+  RowIds ids;
   QuantizedWeight table;
   float* out;
   bool accumulate;

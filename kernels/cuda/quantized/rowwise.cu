@@ -73,7 +73,7 @@ __global__ void __launch_bounds__(kEmbedThreads, 2) embed_quantized(const Quanti
   const int row = blockIdx.x;
   if (row >= *p.ids.count) return;
   const PanelLayout& layout = p.table.layout;
-  const Feature feature(p.table, p.ids.values[row]);
+  const Feature feature(p.table, p.ids[row]);
   float* out = p.out + static_cast<std::size_t>(row) * (layout.coded + layout.outliers);
   const auto put = [&](int col, float value) {
     out[col] = p.accumulate ? out[col] + p.scale * value : p.scale * value;

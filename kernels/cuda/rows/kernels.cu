@@ -12,7 +12,7 @@ constexpr int kBlocksPerSm = 4;  // left to choose, ptxas spills to fit more
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) embed(const EmbedParams p) {
   const int row = static_cast<int>(blockIdx.x);
   if (row >= *p.ids.count) return;
-  const std::uint16_t* in = p.table + static_cast<std::size_t>(p.ids.values[row]) * p.pitch;
+  const std::uint16_t* in = p.table + static_cast<std::size_t>(p.ids[row]) * p.pitch;
   float* out = p.out + static_cast<std::size_t>(row) * p.cols;
   const auto scaled = [&](std::uint32_t bits) {
     const float2 pair = p.is_f16 ? unpack<DType::kF16>(bits) : unpack<DType::kBF16>(bits);

@@ -15,8 +15,17 @@ struct RowValues {
   const std::int32_t* values;
 };
 
+// Embed's ids, and the tokens that the negative ones stand for.
+struct RowIds : RowValues {
+  const TokenId* chosen;
+
+  constexpr TokenId operator[](int row) const {
+    return values[row] < 0 ? chosen[~values[row]] : values[row];
+  }
+};
+
 struct EmbedParams {
-  RowValues ids;
+  RowIds ids;
   const std::uint16_t* table;
   float* out;
   int pitch;

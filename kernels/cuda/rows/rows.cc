@@ -26,11 +26,12 @@ Needs rows_needs(const Workload& workload) {
   return {.staged_bytes = sizeof(std::int32_t) * row_bucket(workload.rows) + 32};
 }
 
-RowValues stage_ids(Step& step, const Rows& rows, const Embed& op) {
+RowIds stage_ids(Step& step, const Rows& rows, const Embed& op) {
   const WeightShape& shape = op.table->shape;
   const auto ids = op.ids.first(op.out.rows);
-  SLUICE_CHECK(!shape.gated && shape.cols == op.out.cols && all_below(ids, shape.rows));
-  return stage_values(step, rows, ids);
+  const auto is_valid = [&](int id) { return id < 0 ? op.chosen != nullptr : id < shape.rows; };
+  SLUICE_CHECK(!shape.gated && shape.cols == op.out.cols && std::ranges::all_of(ids, is_valid));
+  return {stage_values(step, rows, ids), op.chosen};
 }
 
 void record_embed(Step& step, const Embed& op) {

@@ -8,7 +8,7 @@ namespace sluice::kernels::cuda {
 Needs rows_needs(const Workload& workload);
 
 // Checks an Embed from a table of any format, and stages its ids.
-RowValues stage_ids(Step& step, const Rows& rows, const Embed& op);
+RowIds stage_ids(Step& step, const Rows& rows, const Embed& op);
 
 void record_embed(Step& step, const Embed& op);  // the table has 16 bits
 void record_gather(Step& step, const Gather& op);

@@ -20,37 +20,48 @@ constexpr std::size_t kCounterBytes = Step::kCounters * sizeof(unsigned);
 // A step that is not a graph is cut into this many stretches, each of which is a heartbeat.
 constexpr std::size_t kStretches = 8;
 
+// One to record into, while the end of one plan and the start of the next are in flight.
+constexpr std::size_t kFrames = 3;
+
 // Needs are one operation's. With this much, only a step of huge penalty lists or scores is split.
 std::size_t room_for(std::size_t one_operation) {
   return round_up<std::size_t>(2 * one_operation + (2 << 20), 256);
 }
 
-// Pinned host memory, and device memory of the same size.
-struct Mirror {
-  explicit Mirror(std::size_t bytes)
-      : host(allocate_pinned(bytes)), device(allocate_on_device(bytes)) {}
-
-  void upload(std::size_t offset, std::size_t bytes, cudaStream_t stream) const {
-    if (bytes == 0) return;
-    check(cudaMemcpyAsync(device.data() + offset, host.data() + offset, bytes,
-                          cudaMemcpyHostToDevice, stream),
-          "upload a step");
-  }
-
-  void download(std::size_t bytes, cudaStream_t stream) const {
-    if (bytes == 0) return;
-    check(cudaMemcpyAsync(host.data(), device.data(), bytes, cudaMemcpyDeviceToHost, stream),
-          "download a step's results");
-  }
-
-  Buffer host;
-  Buffer device;
-};
-
 struct Result {
   std::size_t offset;
   std::span<std::byte> out;
 };
+
+// The host's side of a step, which is busy until the step is over. The device's side needs no such
+// copies, because the stream orders its uses.
+struct Frame {
+  Frame(std::size_t staged_bytes, std::size_t returned_bytes)
+      : staged(allocate_pinned(staged_bytes)), returned(allocate_pinned(returned_bytes)) {
+    std::ranges::generate(milestones, make_event);
+  }
+
+  Buffer staged;
+  Buffer returned;
+  std::vector<Result> results;
+  std::array<Event, kStretches + 1> milestones;
+  std::size_t milestones_used = 0;
+};
+
+struct Copy {
+  void* to;
+  const void* from;
+  std::size_t bytes;
+};
+
+void enqueue_copy(const Copy& copy, cudaMemcpyKind kind, cudaStream_t stream) {
+  if (copy.bytes == 0) return;
+  check(cudaMemcpyAsync(copy.to, copy.from, copy.bytes, kind, stream), "copy a step's data");
+}
+
+void enqueue_device_copy(const Copy& copy, cudaStream_t stream) {
+  enqueue_copy(copy, cudaMemcpyDeviceToDevice, stream);
+}
 
 struct Memo {
   const void* key;
@@ -74,18 +85,20 @@ struct Mark {
 struct Step::State {
   State(const Needs& needs, bool use_graphs)
       : middle(room_for(needs.staged_bytes)),
-        staged(2 * middle),
-        returned(room_for(needs.result_bytes)),
+        staged(allocate_on_device(2 * middle)),
+        returned(allocate_on_device(room_for(needs.result_bytes))),
         scratch(allocate_on_device(needs.scratch_bytes)),
         counters(allocate_on_device(kCounterBytes)) {
     if (use_graphs) graphs.emplace();
-    std::ranges::generate(stretch_ends, make_event);
+    while (frames.size() < kFrames) frames.emplace_back(staged.size(), returned.size());
     check(cudaMemsetAsync(counters.data(), 0, kCounterBytes, stream.get()), "clear memory");
     check(cudaStreamSynchronize(stream.get()), "clear memory");
   }
 
-  Mark mark(const LaunchList& launches) const {
-    return {fixed_bytes,  ragged_bytes,       result_bytes,   results.size(),
+  Frame& frame() { return frames[submitted % kFrames]; }
+
+  Mark mark(const LaunchList& launches) {
+    return {fixed_bytes,  ragged_bytes,       result_bytes,   frame().results.size(),
             memos.size(), memo_values.size(), launches.size()};
   }
 
@@ -93,7 +106,7 @@ struct Step::State {
     fixed_bytes = to.fixed_bytes;
     ragged_bytes = to.ragged_bytes;
     result_bytes = to.result_bytes;
-    results.resize(to.results);
+    frame().results.resize(to.results);
     memos.resize(to.memos);
     memo_values.resize(to.memo_bytes);
     launches.truncate(to.launches);
@@ -110,39 +123,56 @@ struct Step::State {
     graphs->launch(launches, first, launches.size(), stream.get());
   }
 
-  void execute(LaunchList& launches, bool decode) {
-    staged.upload(middle - fixed_bytes, fixed_bytes + ragged_bytes, stream.get());
+  void enqueue(LaunchList& launches, bool decode) {
+    Frame& own = frame();
+    const auto mark_milestone = [&] {
+      check(cudaEventRecord(own.milestones[own.milestones_used++].get(), stream.get()),
+            "record an event");
+    };
+    const std::size_t first = middle - fixed_bytes;
+    enqueue_copy({staged.data() + first, own.staged.data() + first, fixed_bytes + ragged_bytes},
+                 cudaMemcpyHostToDevice, stream.get());
     const bool replay = decode && graphs;
     const std::size_t stretches = replay ? 0 : std::min(kStretches, launches.size());
     if (replay) launch_graphs(launches);
+    own.milestones_used = 0;
     for (std::size_t i = 0; i < stretches; ++i) {
       launches.enqueue(i * launches.size() / stretches, (i + 1) * launches.size() / stretches,
                        stream.get());
-      check(cudaEventRecord(stretch_ends[i].get(), stream.get()), "record an event");
+      mark_milestone();
     }
-    returned.download(result_bytes, stream.get());
+    enqueue_copy({own.returned.data(), returned.data(), result_bytes}, cudaMemcpyDeviceToHost,
+                 stream.get());
+    mark_milestone();
+    ++submitted;
+  }
 
-    for (std::size_t i = 0; i < stretches; ++i) {
-      check(cudaEventSynchronize(stretch_ends[i].get()), "run a step");
-      beats.fetch_add(1, std::memory_order_relaxed);
-    }
-    check(cudaStreamSynchronize(stream.get()), "run a step");
-    beats.fetch_add(1, std::memory_order_relaxed);
-    for (const auto& [offset, out] : results) {
-      std::copy_n(returned.host.data() + offset, out.size(), out.begin());
+  void await(StepTicket ticket) {
+    for (; awaited < ticket; ++awaited) {
+      Frame& oldest = frames[awaited % kFrames];
+      for (const Event& milestone : std::span(oldest.milestones).first(oldest.milestones_used)) {
+        check(cudaEventSynchronize(milestone.get()), "run a step");
+        beats.fetch_add(1, std::memory_order_relaxed);
+      }
+      for (const auto& [offset, out] : oldest.results) {
+        std::copy_n(oldest.returned.data() + offset, out.size(), out.begin());
+      }
     }
   }
 
   // Fixed pieces are staged downwards from the middle and ragged ones upwards. So neither moves the
   // other's addresses, and one copy takes both.
   std::size_t middle;
-  Mirror staged;
+  Buffer staged;
   std::size_t fixed_bytes = 0;
   std::size_t ragged_bytes = 0;
 
-  Mirror returned;
+  Buffer returned;
   std::size_t result_bytes = 0;
-  std::vector<Result> results;
+
+  std::vector<Frame> frames;  // a ring
+  StepTicket submitted = 0;
+  StepTicket awaited = 0;
 
   std::vector<Memo> memos;
   std::vector<std::byte> memo_values;
@@ -150,7 +180,6 @@ struct Step::State {
   Buffer scratch;
   Buffer counters;
   Stream stream = make_stream();
-  std::array<Event, kStretches> stretch_ends;
   std::optional<GraphCache> graphs;
   std::vector<std::size_t> uncaptured;  // places in the launch list
   std::atomic<std::uint64_t> beats = 0;
@@ -173,20 +202,34 @@ std::size_t Step::device_bytes(const Needs& needs) {
          kCounterBytes;
 }
 
-void Step::finish() {
+StepTicket Step::submit() {
+  State& state = *state_;
   const StepKind kind = std::exchange(kind_, {});
+  or_abandon([&] {
+    if (launches_.size() > 0) state.enqueue(launches_, kind.decode);
+    if (state.submitted - state.awaited == kFrames) state.await(state.awaited + 1);
+  });
+  state.go_back({}, launches_);
+  return state.submitted;
+}
+
+void Step::await(StepTicket ticket) {
+  or_abandon([&] { state_->await(ticket); });
+}
+
+void Step::or_abandon(FunctionRef<void()> action) {
   try {
-    if (launches_.size() > 0) state_->execute(launches_, kind.decode);
+    action();
   } catch (...) {
     // What was enqueued may still be using buffers that unwinding is about to free.
     check_release(cudaStreamSynchronize(state_->stream.get()));
-    state_->go_back({}, launches_);
+    forget();
     throw;
   }
-  state_->go_back({}, launches_);
 }
 
 void Step::forget() {
+  state_->awaited = state_->submitted;
   state_->go_back({}, launches_);
   if (state_->graphs) state_->graphs->clear();
 }
@@ -227,18 +270,24 @@ Staged<std::byte> Step::stage_bytes(std::size_t bytes, Side side) {
   const std::size_t offset =
       side == Side::kFixed ? state.middle - used - padded : state.middle + used;
   used += padded;
-  std::memset(state.staged.host.data() + offset, 0, padded);
-  return {{state.staged.host.data() + offset, bytes}, state.staged.device.data() + offset};
+  std::byte* const host = state.frame().staged.data() + offset;
+  std::memset(host, 0, padded);
+  return {{host, bytes}, state.staged.data() + offset};
 }
 
 std::byte* Step::result_bytes(std::span<std::byte> out) {
   State& state = *state_;
   const std::size_t offset = state.result_bytes;
   const std::size_t padded = round_up(out.size(), kAlignment);
-  if (padded > state.returned.device.size() - offset) throw Full();
+  if (padded > state.returned.size() - offset) throw Full();
   state.result_bytes += padded;
-  if (!out.empty()) state.results.push_back({offset, out});
-  return state.returned.device.data() + offset;
+  if (!out.empty()) state.frame().results.push_back({offset, out});
+  return state.returned.data() + offset;
+}
+
+// Its size changes from step to step, so a graph that held it would seldom be replayed.
+void Step::download(const void* from, std::span<std::byte> out) {
+  call_uncaptured<enqueue_device_copy>(Copy{result_bytes(out), from, out.size()});
 }
 
 void Step::leave_next_uncaptured() { state_->uncaptured.push_back(launches_.size()); }

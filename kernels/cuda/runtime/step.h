@@ -1,5 +1,6 @@
 // Operations do not launch kernels: they record them in a Step, along with the host data that they
-// need. finish() then makes one upload, launches everything, makes one download and waits.
+// need. submit() then enqueues one upload, everything recorded, and one download. The next step may
+// be recorded and submitted while that one runs.
 //
 // A decode step is replayed as a graph if an earlier one recorded the same launches, byte for byte.
 // So in such a step the choice of kernels, their grids and their parameters should depend only on
@@ -61,7 +62,9 @@ class Step {
   const Traits& traits() const { return traits_; }
   StepKind kind() const { return kind_; }
   void begin(StepKind kind) { kind_ = kind; }
-  void finish();
+  void finish() { await(submit()); }
+  StepTicket submit();
+  void await(StepTicket ticket);  // for that step and all before it
   // Drops what is recorded, and all graphs, because something that they refer to is going away.
   void forget();
   std::uint64_t heartbeat() const;
@@ -81,13 +84,16 @@ class Step {
     return typed<T>(stage_bytes(count * sizeof(T), Side::kRagged), count);
   }
 
-  // Device memory, aligned to 16 bytes, that finish() copies to `out`. Its address, too, belongs in
+  // Device memory, aligned to 16 bytes, that await() copies to `out`. Its address, too, belongs in
   // staged memory.
   template <class T>
   T* result(std::span<T> out) {
     static_assert(std::is_trivially_copyable_v<T>);
     return reinterpret_cast<T*>(result_bytes(std::as_writable_bytes(out)));
   }
+
+  // Has await() write to `out` what `from` holds at this point of the step.
+  void download(const void* from, std::span<std::byte> out);
 
   // Calls `make` the first time in a step that it sees `key` and `variant`, and afterwards returns
   // the same value. This lets all layers share what the first one staged.
@@ -155,6 +161,7 @@ class Step {
     return std::as_bytes(std::span(&params, 1));
   }
 
+  void or_abandon(FunctionRef<void()> action);
   Staged<std::byte> stage_bytes(std::size_t bytes, Side side);
   std::byte* result_bytes(std::span<std::byte> out);
   void leave_next_uncaptured();
