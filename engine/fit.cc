@@ -128,7 +128,8 @@ scheduler::Capacity fit_capacity(const EngineOptions& options, const Decoder& mo
           .num_blocks = static_cast<int>(blocks),
           .cache_groups = layout.groups,
           .always_exact = options.exact || profile.always_exact,
-          .embedding_size = model.hidden_size()};
+          .embedding_size = model.hidden_size(),
+          .has_head = model.has_head};
 }
 
 void log_capacity(const scheduler::Capacity& capacity, const Decoder& model,

@@ -9,6 +9,9 @@ namespace {
 
 engine::LoadedModel load_for(const Corpus& corpus, const engine::EngineOptions& options) {
   engine::LoadedModel loaded = engine::load_model(options);
+  if (!loaded.model.has_head) {
+    throw Error("{}: has no output head, so it gives only embeddings", options.model_dir.string());
+  }
   if (corpus.context > loaded.model.context_length) {
     throw Error("--context is {}, but {} allows at most {}", corpus.context,
                 options.model_dir.string(), loaded.model.context_length);
