@@ -1,1 +1,1 @@
-sluice_library(chat PUBLIC sluice_base sluice_text)
+sluice_library(chat PUBLIC sluice_base sluice_grammar sluice_text)

@@ -4,9 +4,11 @@
 #include <array>
 
 #include "base/error.h"
+#include "server/chat/call_writer.h"
 #include "server/chat/dialect.h"
 #include "server/chat/probe.h"
 #include "server/chat/template_files.h"
+#include "server/chat/tool_set.h"
 #include "text/jinja/json.h"
 #include "text/jinja/template.h"
 #include "text/jinja/unicode.h"
@@ -88,6 +90,61 @@ void add_defaults(Dict& variables, const std::string& json) {
     const Value* given = variables.find(defaults.key(i));
     if (given == nullptr || given->is_none()) variables.set(defaults.key(i), defaults.value(i));
   }
+}
+
+// Templates spell the switch in two ways. Returns whether it was turned off here, which it is not
+// if chat_template_kwargs has set it.
+bool add_thinking(Dict& variables, const Conversation& conversation, bool three_efforts) {
+  const auto is_set = [&](std::string_view name) {
+    const Value* given = variables.find(Value::string(name));
+    return given != nullptr && !given->is_none();
+  };
+  std::optional<bool> thinking = conversation.thinking;
+  if (std::string_view effort = conversation.reasoning_effort; !effort.empty()) {
+    thinking = thinking.value_or(effort != "none");
+    if (three_efforts && (effort == "none" || effort == "minimal")) effort = "low";
+    if (three_efforts && (effort == "xhigh" || effort == "max")) effort = "high";
+    if (!is_set("reasoning_effort")) {
+      variables.set("reasoning_effort", Value::string(effort, jinja::Origin::kClient));
+    }
+  }
+  if (!thinking || is_set("enable_thinking") || is_set("thinking")) return false;
+  variables.set("enable_thinking", Value::boolean(*thinking));
+  variables.set("thinking", Value::boolean(*thinking));
+  return !*thinking;
+}
+
+// How tools reach one model.
+struct ToolPlan {
+  ToolPlan(const Dialect& dialect, std::string_view parser) {
+    if (!parser.empty()) {
+      format = &named_tool_format(parser, dialect.tool_format);
+    } else if (dialect.tool_format != nullptr) {
+      format = dialect.tool_format;
+    }
+    foreign = parser == "generic" || (parser.empty() && dialect.tool_format == nullptr);
+  }
+
+  const ToolFormat* format = &generic_tool_format();
+  bool foreign;  // whether the template's own way with tools, if any, would teach another format
+};
+
+const ReasoningFormat* reasoning_format(const Dialect& dialect, std::string_view parser,
+                                        const ToolFormat& calls) {
+  if (calls.channels) parser = "openai_gptoss";  // its calls are among its messages
+  if (parser == "none") return nullptr;
+  return parser.empty() ? dialect.reasoning_format : &named_reasoning_format(parser);
+}
+
+std::optional<std::string> prefill(const Conversation& conversation) {
+  const Message& last = conversation.messages.back();
+  if (!conversation.continue_final_message || last.role != Role::kAssistant) return std::nullopt;
+  std::string text;
+  for (const std::string& part : last.parts) {
+    if (&part != last.parts.data()) text += '\n';
+    text += part;
+  }
+  return text;
 }
 
 void validate(const Conversation& conversation) {
@@ -179,6 +236,16 @@ void ChatTemplate::set_default_kwargs(std::string json) {
   default_kwargs_ = std::move(json);
 }
 
+void ChatTemplate::set_parsers(std::string tool_call_parser, std::string reasoning_parser) {
+  if (tool_call_parser == "auto") tool_call_parser.clear();
+  if (reasoning_parser == "auto") reasoning_parser.clear();
+  // Each throws if it does not know the name.
+  if (!tool_call_parser.empty()) named_tool_format(tool_call_parser, nullptr);
+  reasoning_format({}, reasoning_parser, generic_tool_format());
+  tool_call_parser_ = std::move(tool_call_parser);
+  reasoning_parser_ = std::move(reasoning_parser);
+}
+
 ChatPrompt ChatTemplate::render(const Conversation& conversation) const {
   if (empty()) {
     throw RequestError(Fault::kInvalid, "messages",
@@ -188,19 +255,44 @@ ChatPrompt ChatTemplate::render(const Conversation& conversation) const {
   validate(conversation);
   const Value tools = parse_field(conversation.tools, "tools", Value::Kind::kList);
   const Compiled& compiled = tools.truthy() && with_tools_ != nullptr ? *with_tools_ : *plain_;
-  const bool continuing = conversation.continue_final_message;
+  const Dialect& dialect = compiled.dialect;
+  const ToolPlan plan(dialect, tool_call_parser_);
+  ReplySyntax reply{.reasoning = reasoning_format(dialect, reasoning_parser_, *plan.format),
+                    .choice = conversation.tool_choice};
+  if (tools.truthy()) {
+    reply.calls = plan.format;
+    reply.tools = std::make_shared<const ToolSet>(tools);
+  }
+  check_tool_choice(reply.choice, reply.tools.get());
 
   Dict variables = compiled.variables;
   add_kwargs(variables, conversation.chat_template_kwargs, special_tokens_);
+  const bool thinking_off = add_thinking(variables, conversation,
+                                         reply.reasoning != nullptr && reply.reasoning->channels);
   add_defaults(variables, default_kwargs_);
-  if (tools.truthy()) variables.set("tools", tools);
+
+  const bool continuing = conversation.continue_final_message;
+  Additions additions{.suffix = continuing ? kContinueTag : ""};
+  if (!dialect.shows_calls || (tools.truthy() && plan.foreign)) additions.calls = plan.format;
+  if (tools.truthy() && dialect.shows_tools && !plan.foreign) {
+    variables.set("tools", normalize_tools(tools, dialect));
+  } else if (reply.may_call()) {
+    additions.instructions = write_instructions(*plan.format, tools);
+  }
   variables.set("add_generation_prompt", Value::boolean(conversation.add_generation_prompt));
-  variables.set("messages",
-                normalize(conversation.messages, compiled.dialect, continuing ? kContinueTag : ""));
+  variables.set("messages", normalize(conversation.messages, dialect, additions));
 
   Text prompt = compiled.render(variables);
   if (continuing) prompt = cut_at_tag(prompt, conversation.messages.back());
-  return {.text = std::string(prompt.view()), .client_spans = prompt.client_spans()};
+  reply.start_after(prompt.view(), prefill(conversation));
+  // A template with no switch opens the reasoning whatever it is told.
+  if (thinking_off && !continuing && reply.start == ReplySyntax::Start::kReasoning) {
+    prompt.append(reply.reasoning->close);
+    reply.start = ReplySyntax::Start::kAnswer;
+  }
+  return {.text = std::string(prompt.view()),
+          .client_spans = prompt.client_spans(),
+          .reply = std::move(reply)};
 }
 
 std::string ChatTemplate::special_token(std::string_view name) const {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "server/chat/conversation.h"
+#include "server/chat/reply_syntax.h"
 #include "text/span.h"
 
 namespace sluice {
@@ -25,6 +26,7 @@ struct ChatPrompt {
   std::string text;
   // Bytes of `text` that must not become special tokens. Sorted, disjoint and not empty.
   std::vector<text::Span> client_spans;
+  ReplySyntax reply;
 };
 
 // Turns conversations into prompts for one model. Cheap to copy; safe from several threads.
@@ -47,6 +49,10 @@ class ChatTemplate {
   // Throws an Error that names --default-chat-template-kwargs.
   void set_default_kwargs(std::string json);
 
+  // Overrides the formats that were recognized from the template. Each is one of vLLM's names, or
+  // empty. Throws an Error that names --tool-call-parser or --reasoning-parser.
+  void set_parsers(std::string tool_call_parser, std::string reasoning_parser);
+
   // Throws only RequestError, with Fault::kInvalid.
   ChatPrompt render(const Conversation& conversation) const;
 
@@ -67,6 +73,8 @@ class ChatTemplate {
   std::string source_;
   SpecialTokens special_tokens_;
   std::string default_kwargs_;
+  std::string tool_call_parser_;
+  std::string reasoning_parser_;
   std::shared_ptr<const Compiled> plain_;
   std::shared_ptr<const Compiled> with_tools_;  // a model's "tool_use" template, if it has one
 };

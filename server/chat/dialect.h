@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "server/chat/conversation.h"
+#include "server/chat/formats.h"
 #include "text/jinja/value.h"
 
 namespace sluice::server {
@@ -29,12 +30,33 @@ struct Dialect {
   bool content_as_parts = false;
   bool null_beside_calls = false;  // or else an empty string
   bool nine_character_ids = false;
+  bool numbered_ids = false;  // functions.NAME:NUMBER
+  bool one_call_per_turn = false;
   ToolArguments tool_arguments = ToolArguments::kObject;
+  bool complete_tools = false;  // each needs a description and parameters
+
   std::string_view reasoning_key = "reasoning_content";
+  bool reasoning_as_part = false;
+  bool text_in_reasoning = false;  // beside calls, it takes only one of the two
+
+  bool shows_tools = true;
+  bool shows_calls = true;
+  const ToolFormat* tool_format = nullptr;  // each null if none was recognized
+  const ReasoningFormat* reasoning_format = nullptr;
 };
 
-// The template's `messages`, with client text marked. `suffix` is added to the last one's content.
+// What is written into the messages' text, because the template cannot be left to do it.
+struct Additions {
+  text::jinja::Text instructions;     // after the opening system message
+  const ToolFormat* calls = nullptr;  // if set, the assistant's calls, in this format
+  std::string_view suffix;            // after the last message
+};
+
+// The template's `messages`, with client text marked.
 text::jinja::Value normalize(const std::vector<Message>& messages, const Dialect& dialect,
-                             std::string_view suffix = {});
+                             const Additions& additions = {});
+
+// The template's `tools`, from a list that a ToolSet accepts.
+text::jinja::Value normalize_tools(const text::jinja::Value& tools, const Dialect& dialect);
 
 }  // namespace sluice::server

@@ -1,5 +1,7 @@
 #include "server/chat/probe.h"
 
+#include "server/chat/call_writer.h"
+#include "server/chat/strings.h"
 #include "text/jinja/json.h"
 
 namespace sluice::server {
@@ -12,11 +14,21 @@ using Chat = std::vector<Message>;
 constexpr std::string_view kTools = R"([{"type": "function", "function": {
   "name": "look_up", "description": "Looks up.", "parameters": {"type": "object",
   "properties": {"key": {"type": "string", "description": "A key."}}, "required": ["key"]}}}])";
+constexpr std::string_view kBareTools =
+    R"([{"type": "function", "function": {"name": "look_up"}}])";
 constexpr const char* kArguments = R"({"key": "probe-argument"})";
 constexpr const char* kShortId = "abcdefghi";
 
-bool has(std::string_view text, std::string_view word) {
-  return text.find(word) != std::string_view::npos;
+std::string without_spaces(std::string text) {
+  std::erase_if(text, [](char byte) { return has(kSpaces, {&byte, 1}); });
+  return text;
+}
+
+const ReasoningFormat* find_reasoning_format(std::string_view source) {
+  for (const ReasoningFormat& format : reasoning_formats()) {
+    if (has(source, format.sign)) return &format;
+  }
+  return nullptr;
 }
 
 // Each message says a word that no other does.
@@ -49,7 +61,11 @@ class Prober {
     variables_.set("tools", jinja::parse_json(kTools, jinja::Origin::kTemplate));
     find_tool_results();
     find_tool_call_form();
-    find_reasoning_key();
+    find_tool_list_form();
+    find_tool_format(source);
+    find_call_limit();
+    find_reasoning_form();
+    dialect_.reasoning_format = find_reasoning_format(source);
     return dialect_;
   }
 
@@ -120,12 +136,12 @@ class Prober {
   }
 
   void find_tool_call_form() {
-    const bool shows_calls = try_call_forms([&] {
+    dialect_.shows_calls = try_call_forms([&] {
       const std::string text = render(tool_chat());
       const bool printed_null = has(text, "None") && text != render_with_empty_content();
       return has(text, "probe-argument") && !has(text, "{'key': 'probe") && !printed_null;
     });
-    if (!shows_calls) return;
+    if (!dialect_.shows_calls) return;
     // An empty string is the safer of the two wherever they come to the same.
     if (render(tool_chat()) == render_with_empty_content()) dialect_.null_beside_calls = false;
     dialect_.nine_character_ids = render(tool_chat(kArguments, "call_0123456789")).empty();
@@ -137,6 +153,49 @@ class Prober {
     }
   }
 
+  void find_tool_list_form() {
+    const Chat chat = chat_of({Role::kUser});
+    dialect_.shows_tools = has(render(chat), "look_up");
+    variables_.set("tools", jinja::parse_json(kBareTools, jinja::Origin::kTemplate));
+    dialect_.complete_tools = dialect_.shows_tools && render(chat).empty();
+    variables_.set("tools", jinja::parse_json(kTools, jinja::Origin::kTemplate));
+  }
+
+  // The format is the one that would write a call as the template does.
+  void find_tool_format(std::string_view source) {
+    for (const bool exact : {true, false}) {
+      for (const ToolFormat& format : tool_formats()) {
+        dialect_.numbered_ids = format.numbered;
+        if (dialect_.shows_calls ? writes_calls_as(format, exact) : asks_for(format, source)) {
+          dialect_.tool_format = &format;
+          return;
+        }
+      }
+    }
+    dialect_.numbered_ids = false;
+  }
+
+  bool writes_calls_as(const ToolFormat& format, bool exact) {
+    const Chat chat = tool_chat();
+    std::string expected(write_calls(format, chat[1].tool_calls).view());
+    expected.resize(expected.size() - format.close.size());  // some forget it after a single call
+    const std::string text = render(chat);
+    return exact ? has(text, expected) : has(without_spaces(text), without_spaces(expected));
+  }
+
+  // A template that renders no calls may still tell the model how to begin one.
+  static bool asks_for(const ToolFormat& format, std::string_view source) {
+    return format.body == ToolFormat::Body::kEnvelope && !format.bare &&
+           has(source, format.triggers().front());
+  }
+
+  void find_call_limit() {
+    Chat chat = tool_chat();
+    chat[1].tool_calls.push_back(
+        {.id = "bcdefghij", .name = "look_up", .arguments = R"({"key": "probe-second"})"});
+    dialect_.one_call_per_turn = dialect_.shows_calls && !has(render(chat), "probe-second");
+  }
+
   std::string render_with_empty_content() {
     const bool null = std::exchange(dialect_.null_beside_calls, false);
     std::string text = render(tool_chat());
@@ -145,16 +204,32 @@ class Prober {
   }
 
   // Templates keep reasoning only in the current turn: before a tool call, or in the last message.
-  void find_reasoning_key() {
-    std::array chats{tool_chat(), chat_of({Role::kUser, Role::kAssistant})};
-    for (const std::string_view key : {"reasoning_content", "reasoning", "thinking"}) {
-      dialect_.reasoning_key = key;
-      for (Chat& chat : chats) {
-        chat[1].reasoning = "probe-reasoning";
-        if (has(render(chat), chat[1].reasoning)) return;
+  bool shows_reasoning() {
+    for (Chat chat : {tool_chat(), chat_of({Role::kUser, Role::kAssistant})}) {
+      chat[1].reasoning = "probe-reasoning";
+      const std::string text = render(chat);
+      // In quotes, it is part of a list that was printed whole.
+      if (has(text, chat[1].reasoning) && !has(text, "'probe-reasoning'") &&
+          !has(text, R"("probe-reasoning")")) {
+        return true;
       }
     }
+    return false;
+  }
+
+  void find_reasoning_form() {
+    for (const std::string_view key : {"reasoning_content", "reasoning", "thinking"}) {
+      dialect_.reasoning_key = key;
+      if (!shows_reasoning()) continue;
+      Chat chat = tool_chat();
+      chat[1].parts = {"probe-text"};
+      chat[1].reasoning = "probe-reasoning";
+      dialect_.text_in_reasoning = render(chat).empty();
+      return;
+    }
     dialect_.reasoning_key = Dialect().reasoning_key;
+    dialect_.reasoning_as_part = true;
+    dialect_.reasoning_as_part = shows_reasoning();
   }
 
   const jinja::Template& template_;
