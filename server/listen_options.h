@@ -35,6 +35,9 @@ struct ListenOptions {
   std::chrono::milliseconds header_timeout = std::chrono::seconds(30);
   // For a request's body to arrive, and for a client to take any part of a reply.
   std::chrono::milliseconds transfer_timeout = std::chrono::seconds(60);
+  // A stream that is silent for so long gets a ping, or else a comment. With 0 there are no
+  // comments, which break some clients, and pings have an interval of their own.
+  std::chrono::milliseconds sse_keep_alive_interval{0};
 
   ExchangeObserver on_exchange;  // may be empty
 };

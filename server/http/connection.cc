@@ -44,6 +44,9 @@ constexpr std::size_t kBodiesAtOnce = 32;  // of the largest size
 // retry.
 constexpr int kMaxSurplusConnections = 1024;
 
+// Well inside the 60 s after which most proxies drop a silent connection.
+constexpr std::chrono::milliseconds kUsualPingInterval = std::chrono::seconds(15);
+
 constexpr int kClientLeft = 499;  // nginx's status, for the log
 
 // Lets any thread resume the one coroutine that waits here. A ring with no waiter is kept for the
@@ -84,6 +87,38 @@ class Doorbell : public std::enable_shared_from_this<Doorbell> {
   // Never assigned to: in Boost 1.81 a handler's move assignment recurses without end.
   std::optional<asio::any_completion_handler<void()>> waiter_;
   bool missed_ = false;
+};
+
+// Breaks one stream's silences. A busy stream sets the timer once an interval, not once an event.
+class Pinger {
+ public:
+  Pinger(const Executor& executor, std::shared_ptr<Doorbell> doorbell, const ListenOptions& options)
+      : timer_(executor),
+        doorbell_(std::move(doorbell)),
+        comments_(options.sse_keep_alive_interval.count() > 0),
+        interval_(comments_ ? options.sse_keep_alive_interval : kUsualPingInterval) {}
+
+  // Takes what each poll gave, and rings for another poll when a ping falls due.
+  void after_poll(EventStream& stream, std::string& events) {
+    const Clock::time_point now = Clock::now();
+    if (events.empty() && now >= due_) {
+      stream.ping(events);
+      if (events.empty() && comments_) events = ": keep-alive\n\n";
+    }
+    if (!events.empty() || now >= due_) due_ = now + interval_;
+    if (timer_.expiry() > now) return;
+    timer_.expires_at(due_);
+    timer_.async_wait([doorbell = doorbell_](const ErrorCode& cancelled) {
+      if (!cancelled) doorbell->ring();
+    });
+  }
+
+ private:
+  Timer timer_;
+  std::shared_ptr<Doorbell> doorbell_;
+  bool comments_;
+  Clock::duration interval_;
+  Clock::time_point due_ = Clock::now() + interval_;
 };
 
 // What a connection knows of its current request, and the route does not.
@@ -221,14 +256,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (request_.method == "OPTIONS" && !preflight.origin.empty() && !preflight.method.empty()) {
       std::optional<Headers> approval = options_.cors.approve(preflight);
       if (approval) return Response{.headers = *std::move(approval), .body = "{}"};
-      return router_.refusal(403,
-                             "this cross-origin request is not allowed; see --allowed-origins");
+      return refusal(403, "this cross-origin request is not allowed; see --allowed-origins");
     }
     visit_.route = router_.find(request_);
     try {
       pass_gate({head[Field::authorization], head["x-api-key"]});
     } catch (const RequestError& error) {
-      return router_.refusal(error);
+      return refusal(error);
     }
     return std::nullopt;
   }
@@ -252,7 +286,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     const bool is_large =
         parser.chunked() || parser.content_length().value_or(0) > kMaxBufferedBytes;
     if (is_large && visit_.route.audience != Audience::kKeyHolders) {
-      co_return router_.refusal(413, "this route needs no body");
+      co_return refusal(413, "this route needs no body");
     }
     if (chunked_replies_ && beast::iequals(parser.get()[Field::expect], "100-continue")) {
       co_await write("HTTP/1.1 100 Continue\r\n\r\n");
@@ -266,7 +300,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       if (error) co_return refuse_unreadable(error);
       count_body(parser.get().body().size());
       if (owner_.body_bytes_ > kBodiesAtOnce * options_.max_body_bytes && body_bytes_ > 0) {
-        co_return router_.refusal(
+        co_return refusal(
             RequestError(Fault::kUnavailable, "", "too many large requests are arriving at once"));
       }
     }
@@ -280,17 +314,21 @@ class Connection : public std::enable_shared_from_this<Connection> {
     owner_.body_bytes_ += body_bytes_;
   }
 
+  template <class... Cause>
+  Response refusal(const Cause&... cause) const {
+    return router_.refusal(request_, cause...);
+  }
+
   Response refuse_unreadable(const ErrorCode& error) const {
     if (error == beast::http::error::body_limit) {
-      return router_.refusal(413, fmt::format("the request's body is over the limit of {} bytes",
-                                              options_.max_body_bytes));
+      return refusal(413, fmt::format("the request's body is over the limit of {} bytes",
+                                      options_.max_body_bytes));
     }
     if (error == beast::http::error::header_limit) {
-      return router_.refusal(
-          431,
-          fmt::format("the request's headers are over the limit of {} bytes", kMaxHeaderBytes));
+      return refusal(431, fmt::format("the request's headers are over the limit of {} bytes",
+                                      kMaxHeaderBytes));
     }
-    return router_.refusal(400, "malformed HTTP: " + error.message());
+    return refusal(400, "malformed HTTP: " + error.message());
   }
 
   // Gives the parser what is buffered, or else reads more for the next call.
@@ -355,7 +393,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     try {
       return make();
     } catch (const std::exception& error) {
-      return router_.refusal(error);
+      return refusal(error);
     }
   }
 
@@ -391,9 +429,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
     std::string data = begin_reply(head, framing);
     co_await write(data);
 
+    Pinger pinger(socket_.get_executor(), doorbell_, options_);
     while (socket_.is_open()) {
       data.clear();
       const bool ended = stream.poll(data);
+      if (!ended) pinger.after_poll(stream, data);
       if (chunked_replies_) make_chunk(data, ended);
       co_await write(data);
       if (ended) break;

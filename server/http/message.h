@@ -44,6 +44,10 @@ class EventStream {
   // Appends the events that are ready, and returns whether the stream has ended. Runs on the I/O
   // thread, and only once the client has taken all earlier events.
   virtual bool poll(std::string& events) = 0;
+
+  // The stream has long been silent, and the client may give up. Appends an event that says nothing
+  // new, if the protocol has one.
+  virtual void ping(std::string& /*events*/) {}
 };
 
 // A response that takes time to make. It is destroyed early if the client goes away.

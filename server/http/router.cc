@@ -1,5 +1,6 @@
 #include "server/http/router.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/log.h"
@@ -29,9 +30,13 @@ int status_of(Fault fault) {
 
 }  // namespace
 
-Router::Router(ErrorWriter write_error) : write_error_(std::move(write_error)) {}
+Router::Router(ErrorWriter write_error) { set_error_writer("", std::move(write_error)); }
 
 void Router::add(Route route) { routes_.push_back(std::move(route)); }
+
+void Router::set_error_writer(std::string prefix, ErrorWriter write_error) {
+  error_writers_.emplace_back(std::move(prefix), std::move(write_error));
+}
 
 Route Router::find(const Request& request) const {
   const std::string method = request.method == "HEAD" ? "GET" : request.method;
@@ -46,17 +51,18 @@ Route Router::find(const Request& request) const {
     const std::string path = excerpt(unmatched.path);
     if (allowed.empty()) throw RequestError(Fault::kNotFound, "", "there is no route {}", path);
     Response response =
-        refusal(405, fmt::format("{} takes {}, not {}", path, allowed, excerpt(unmatched.method)));
+        refusal(unmatched, 405,
+                fmt::format("{} takes {}, not {}", path, allowed, excerpt(unmatched.method)));
     response.headers.emplace_back("Allow", allowed);
     return response;
   };
   return {.thread = RunOn::kIoThread, .handler = refuse};
 }
 
-Response Router::refusal(const std::exception& error) const {
+Response Router::refusal(const Request& request, const std::exception& error) const {
   const auto* cause = dynamic_cast<const RequestError*>(&error);
-  if (cause == nullptr) return refusal(as_request_error(error));
-  Response response{.status = status_of(cause->fault()), .body = write_error_(*cause)};
+  if (cause == nullptr) return refusal(request, as_request_error(error));
+  Response response{.status = status_of(cause->fault()), .body = error_body(request, *cause)};
   if (is<Unauthenticated>(*cause)) {
     response.status = 401;
     response.headers.emplace_back("WWW-Authenticate", "Bearer");
@@ -68,8 +74,16 @@ Response Router::refusal(const std::exception& error) const {
   return response;
 }
 
-Response Router::refusal(int status, std::string_view message) const {
-  return {.status = status, .body = write_error_(RequestError(Fault::kInvalid, "", "{}", message))};
+Response Router::refusal(const Request& request, int status, std::string_view message) const {
+  return {.status = status,
+          .body = error_body(request, RequestError(Fault::kInvalid, "", "{}", message))};
+}
+
+std::string Router::error_body(const Request& request, const RequestError& error) const {
+  const auto writer =
+      std::find_if(error_writers_.rbegin(), error_writers_.rend(),
+                   [&](const auto& entry) { return request.path.starts_with(entry.first); });
+  return writer->second(error);
 }
 
 RequestError as_request_error(const std::exception& error) {

@@ -4,6 +4,7 @@
 #include <exception>
 #include <functional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -40,15 +41,20 @@ class Router {
 
   void add(Route route);
 
+  // Gives refusals another protocol's shape on paths that start with `prefix`, routed or not.
+  void set_error_writer(std::string prefix, ErrorWriter write_error);
+
   // If nothing matches, a route that answers 404 or 405.
   Route find(const Request& request) const;
 
   // With the status that goes with the error's fault.
-  Response refusal(const std::exception& error) const;
-  Response refusal(int status, std::string_view message) const;
+  Response refusal(const Request& request, const std::exception& error) const;
+  Response refusal(const Request& request, int status, std::string_view message) const;
 
  private:
-  ErrorWriter write_error_;
+  std::string error_body(const Request& request, const RequestError& error) const;
+
+  std::vector<std::pair<std::string, ErrorWriter>> error_writers_;  // the last that matches wins
   std::vector<Route> routes_;
 };
 

@@ -6,7 +6,7 @@
 
 #include "server/listen_options.h"
 
-namespace sluice::server {
+namespace sluice {
 class WorkerPool;
 }
 

@@ -1,94 +1,64 @@
 #include "server/openai/generate.h"
 
-#include <exception>
 #include <utility>
 
-#include "server/http/router.h"
+#include "server/http/generated_reply.h"
 #include "server/openai/errors.h"
 #include "server/pipeline.h"
 
 namespace sluice::server::openai {
 namespace {
 
-void append_event(std::string& events, std::string_view data) {
-  events.append("data: ").append(data).append("\n\n");
-}
+using http::append_event;
 
-class StreamedReply final : public http::EventStream {
+class ChoicesLayout final : public http::ReplyLayout {
  public:
-  StreamedReply(std::unique_ptr<Generation> generation, ReplyWriter writer, Api api,
-                bool include_usage)
-      : generation_(std::move(generation)),
-        writer_(std::move(writer)),
+  ChoicesLayout(ReplyWriter writer, Api api, int choice_count, bool include_usage)
+      : writer_(std::move(writer)),
         include_usage_(include_usage),
-        must_open_choices_(api == Api::kChat && generation_->choice_count() > 1) {}
+        choices_to_open_(api == Api::kChat && choice_count > 1 ? choice_count : 0) {}
 
-  bool poll(std::string& events) override {
-    try {
-      for (const Delta& delta : generation_->poll()) {
-        if (std::exchange(must_open_choices_, false)) open_choices(events);
-        append_event(events, writer_.write({&delta, 1}));
-      }
-      if (!generation_->finished()) return false;
-      if (include_usage_) append_event(events, writer_.write({}));
-    } catch (const std::exception& error) {
-      append_event(events, error_body(http::as_request_error(error)));
-    }
-    append_event(events, "[DONE]");
-    return true;
+  void add(const Delta& delta, std::string& events) override {
+    open_choices(events);
+    append_event(events, writer_.write({&delta, 1}));
   }
+
+  void close(std::string& events) override {
+    if (include_usage_) append_event(events, writer_.write({}));
+    append_event(events, "[DONE]");
+  }
+
+  void fail(const RequestError& error, std::string& events) override {
+    append_event(events, error_body(error));
+    append_event(events, "[DONE]");
+  }
+
+  std::string whole(std::span<const Delta> choices) override { return writer_.write(choices); }
 
  private:
   // The openai package needs choices to start in order, and counts the logprobs of a later choice's
   // first chunk twice. So each starts with an empty chunk, sent along with the first token.
   void open_choices(std::string& events) {
-    for (int index = 0; index < generation_->choice_count(); ++index) {
+    for (int index = 0; index < choices_to_open_; ++index) {
       const Delta empty{.index = index};
       append_event(events, writer_.write({&empty, 1}));
     }
+    choices_to_open_ = 0;
   }
 
-  std::unique_ptr<Generation> generation_;
   ReplyWriter writer_;
   bool include_usage_;
-  bool must_open_choices_;
+  int choices_to_open_;
 };
 
-class WholeReply final : public http::PendingResponse {
- public:
-  WholeReply(std::unique_ptr<Generation> generation, ReplyWriter writer)
-      : generation_(std::move(generation)), writer_(std::move(writer)) {}
-
-  bool poll() override {
-    try {
-      fold(choices_, generation_->poll());
-      return generation_->finished();
-    } catch (const std::exception&) {
-      failure_ = std::current_exception();
-      return true;
-    }
+RequestError in_clients_words(RequestError error, Api api, const json::Value& body) {
+  if (body["max_completion_tokens"]) {
+    error = http::renamed(error, "max_tokens", "max_completion_tokens");
   }
-
-  http::Response finish() override {
-    if (failure_) std::rethrow_exception(failure_);
-    return {.body = writer_.write(choices_)};
+  if (api == Api::kChat && body["top_logprobs"]) {
+    error = http::renamed(error, "logprobs", "top_logprobs");
   }
-
- private:
-  std::unique_ptr<Generation> generation_;
-  ReplyWriter writer_;
-  std::vector<Delta> choices_;
-  std::exception_ptr failure_;
-};
-
-// The pipeline has one name for each option. This gives an error the name that the client used.
-RequestError in_clients_words(const RequestError& error, Api api, const json::Value& body) {
-  std::string field = error.field();
-  if (field == "max_tokens" && body["max_completion_tokens"]) field = "max_completion_tokens";
-  if (field == "logprobs" && api == Api::kChat && body["top_logprobs"]) field = "top_logprobs";
-  if (field == error.field()) return error;
-  const std::string_view complaint = std::string_view(error.what()).substr(error.field().size());
-  return {error.fault(), field, "{}{}", field, complaint};
+  return error;
 }
 
 }  // namespace
@@ -98,10 +68,8 @@ http::Reply generate(Api api, Pipeline& pipeline, const http::Request& request) 
   const json::Value body = document.root();
   ParsedRequest parsed =
       api == Api::kChat ? parse_chat_request(body) : parse_completion_request(body);
-  parsed.generation.tenant = request.tenant;
-  parsed.generation.id = request.id;
-  parsed.generation.trace_id = request.trace_id;
-  parsed.generation.arrival = request.arrival;
+  http::stamp(parsed.generation, request);
+  if (pipeline.options().force_include_usage) parsed.reply.include_usage = true;
   const LogprobWriter logprobs(pipeline.text_model().tokenizer, parsed.reply.tokens_as_ids,
                                parsed.generation.options.skip_special_tokens);
 
@@ -112,12 +80,10 @@ http::Reply generate(Api api, Pipeline& pipeline, const http::Request& request) 
     throw in_clients_words(error, api, body);
   }
 
-  ReplyWriter writer(api, parsed.reply, request.id, pipeline.model_name(), logprobs, *generation);
-  if (parsed.reply.stream) {
-    return std::make_unique<StreamedReply>(std::move(generation), std::move(writer), api,
-                                           parsed.reply.include_usage);
-  }
-  return std::make_unique<WholeReply>(std::move(generation), std::move(writer));
+  auto layout = std::make_unique<ChoicesLayout>(
+      ReplyWriter(api, parsed.reply, request.id, pipeline.model_name(), logprobs, *generation), api,
+      generation->choice_count(), parsed.reply.include_usage);
+  return http::generated_reply(std::move(generation), std::move(layout), parsed.reply.stream);
 }
 
 }  // namespace sluice::server::openai
