@@ -2,10 +2,13 @@
 
 #include <functional>
 
+#include "server/anthropic/reply.h"
+#include "server/anthropic/routes.h"
 #include "server/http/router.h"
 #include "server/openai/errors.h"
 #include "server/openai/routes.h"
 #include "server/pipeline.h"
+#include "server/responses/routes.h"
 
 namespace sluice::server {
 namespace {
@@ -46,6 +49,7 @@ Response version(const Request& /*request*/) {
 
 http::Router router_with(const Handler& is_live, const Handler& is_ready, const Handler& metrics) {
   http::Router router(openai::error_body);
+  router.set_error_writer(anthropic::kPath, anthropic::error_body);
   router.add({"GET", "/live", kAtOnce, is_live, Audience::kAnyone});
   for (const char* path : {"/ready", "/health", "/ping"}) {
     router.add({"GET", path, kAtOnce, is_ready, Audience::kAnyone});
@@ -73,6 +77,8 @@ void serve_http(http::Server& server, Pipeline& pipeline) {
                             .body = pipeline.render_metrics()};
                   });
   openai::add_routes(router, pipeline);
+  responses::add_routes(router, pipeline);
+  anthropic::add_routes(router, pipeline);
   server.reroute(std::move(router), pipeline.workers());
 }
 

@@ -1,4 +1,4 @@
-// The HTTP face of a server: the probes, /metrics and the OpenAI routes.
+// The HTTP face of a server: the probes, /metrics and each protocol's routes.
 #pragma once
 
 #include <memory>
