@@ -111,6 +111,7 @@ struct Decoder {
   std::vector<DecoderLayer> layers;
   NormWeights final_norm;
   std::optional<kernels::Weight> untied_head;
+  bool has_head = true;  // if not, head() is only a stand-in, and its logits mean nothing
   float embedding_scale = 1;
   float residual_scale = 1;  // of all that a layer adds to the hidden state
   float logit_scale = 1;

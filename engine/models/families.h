@@ -37,4 +37,7 @@ inline constexpr std::array kFamilies{
 // Throws Error for a model that is not supported.
 const Family& find_family(const Config& config);
 
+// Whether it was saved from a class with no output head, such as Qwen3Model.
+bool is_bare_model(const Config& config);
+
 }  // namespace sluice::engine

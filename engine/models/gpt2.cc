@@ -50,7 +50,8 @@ Decoder load_gpt2(const Config& config, WeightLoader& loader) {
   loader.vocabulary({.embedding = root + "wte",
                      .head = "lm_head",
                      .size = config.size("vocab_size"),
-                     .tied = config.flag("tie_word_embeddings", true)},
+                     .tied = config.flag("tie_word_embeddings", true),
+                     .bare = is_bare_model(config)},
                     hidden, model);
   model.position_embedding = loader.position_embedding(root + "wpe", model.context_length, hidden);
   return model;

@@ -30,7 +30,7 @@ Decoder load_gpt_oss(const Config& config, WeightLoader& loader) {
                                       .mixture = mixture});
   for (int index = 0; index < std::ssize(model.layers); ++index) {
     model.layers[index].attention.sinks =
-        loader.per_query_head(layer_prefix(index) + "self_attn.sinks", model.heads.query);
+        loader.per_query_head(layer_prefix(loader, index) + "self_attn.sinks", model.heads.query);
   }
   return model;
 }

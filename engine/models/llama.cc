@@ -19,6 +19,11 @@ struct Dimensions {
   kernels::Activation activation;
 };
 
+// Embedding models are saved without the prefix, even when their config names a class with a head.
+std::string root_of(const WeightLoader& loader) {
+  return loader.contains("embed_tokens") ? "" : "model.";
+}
+
 Dimensions read_dimensions(const Config& config, const LlamaVariant& variant) {
   const int hidden = config.size("hidden_size");
   const int query_heads = config.size("num_attention_heads");
@@ -64,7 +69,7 @@ SelfAttention load_attention(WeightLoader& loader, const std::string& layer, con
 
 FeedForward load_feed_forward(const Config& config, WeightLoader& loader, int index,
                               const Dimensions& dims, const LlamaVariant& variant) {
-  const std::string layer = layer_prefix(index);
+  const std::string layer = layer_prefix(loader, index);
   FeedForward block{
       .norm = loader.rms_norm(layer + "post_attention_layernorm", dims.hidden, dims.epsilon),
       .activation = dims.activation};
@@ -80,7 +85,9 @@ FeedForward load_feed_forward(const Config& config, WeightLoader& loader, int in
 
 }  // namespace
 
-std::string layer_prefix(int index) { return fmt::format("model.layers.{}.", index); }
+std::string layer_prefix(const WeightLoader& loader, int index) {
+  return fmt::format("{}layers.{}.", root_of(loader), index);
+}
 
 Decoder load_llama_variant(const Config& config, WeightLoader& loader,
                            const LlamaVariant& variant) {
@@ -102,17 +109,19 @@ Decoder load_llama_variant(const Config& config, WeightLoader& loader,
     loader.begin_layer(index);
     const int window = variant.windows.empty() ? 0 : variant.windows[index];
     const int rope = rope_for(window == 0 ? "full_attention" : "sliding_attention");
-    SelfAttention attention = load_attention(loader, layer_prefix(index), dims, variant);
+    SelfAttention attention = load_attention(loader, layer_prefix(loader, index), dims, variant);
     attention.rope = rope;
     attention.window = window;
     model.layers.push_back(
         {std::move(attention), load_feed_forward(config, loader, index, dims, variant)});
   }
-  model.final_norm = loader.rms_norm("model.norm", dims.hidden, dims.epsilon);
-  loader.vocabulary({.embedding = "model.embed_tokens",
+  const std::string root = root_of(loader);
+  model.final_norm = loader.rms_norm(root + "norm", dims.hidden, dims.epsilon);
+  loader.vocabulary({.embedding = root + "embed_tokens",
                      .head = "lm_head",
                      .size = config.size("vocab_size"),
-                     .tied = config.flag("tie_word_embeddings", false)},
+                     .tied = config.flag("tie_word_embeddings", false),
+                     .bare = root.empty() || is_bare_model(config)},
                     dims.hidden, model);
   return model;
 }

@@ -29,7 +29,7 @@ struct LlamaVariant {
 };
 
 // What the names of a layer's tensors start with.
-std::string layer_prefix(int index);
+std::string layer_prefix(const WeightLoader& loader, int index);
 
 Decoder load_llama_variant(const Config& config, WeightLoader& loader, const LlamaVariant& variant);
 

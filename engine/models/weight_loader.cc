@@ -197,8 +197,11 @@ void WeightLoader::vocabulary(const Vocabulary& modules, int cols, Decoder& into
     return with_rows({take_vocabulary(name, modules.size, cols)}, share_.vocabulary(modules.size));
   };
   const Projection embedding = own_rows(modules.embedding);
-  const bool tied = modules.tied && (!contains(modules.head) ||
-                                     starts_alike(stored(modules.head), stored(modules.embedding)));
+  const bool head_is_stored = contains(modules.head);
+  const bool tied =
+      head_is_stored ? modules.tied && starts_alike(stored(modules.head), stored(modules.embedding))
+                     : modules.tied || modules.bare;
+  into.has_head = head_is_stored || !modules.bare;
   into.vocabulary = modules.size;
   is_held_ = share_.is_first_stage() || (tied && share_.is_last_stage());
   into.embedding = load_table(embedding);

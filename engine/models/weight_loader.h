@@ -80,6 +80,7 @@ class WeightLoader {
     std::string head;
     int size;
     bool tied;
+    bool bare = false;  // there is no head, unless one is stored
   };
   void vocabulary(const Vocabulary& modules, int cols, Decoder& into);
   // It is small, so no scheme rounds it and no shard cuts it.

@@ -24,6 +24,8 @@ SMALL = {
     "config.json": b'{"model_type": "llama"}',
     "tokenizer.json": b'{"model": {}}',
     "tokenizer_config.json": b"",
+    "modules.json": b"[]",
+    "1_Pooling/config.json": b'{"pooling_mode": "mean"}',
     "chat_template.jinja": b"{{ messages }}",
     "additional_chat_templates/tool_use.jinja": b"{{ tools }}",
 }
