@@ -32,6 +32,7 @@ function(add_proto path)
 endfunction()
 
 add_proto(grpc/health/v1/health)
+add_proto(inference/open_inference SERVICE)
 add_proto(sluice/v1/inference SERVICE)
 add_proto(sluice/cluster/v1/cluster SERVICE)
 

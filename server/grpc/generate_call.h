@@ -1,5 +1,9 @@
-// The life of a Generate or GenerateStream call. It is a header so that gRPC's, which are slow to
+// The life of a call that runs the model once. It is a header so that gRPC's, which are slow to
 // compile, are read for one file only.
+//
+// A Codec translates one Request and its Responses. It is made from the Pipeline, and has:
+//   start(request, context, wake)  which begins the Generation
+//   encode(deltas, generation)     for all that this has returned since the last call, not nothing
 #pragma once
 
 #include <grpcpp/server_context.h>
@@ -11,7 +15,6 @@
 #include <vector>
 
 #include "base/worker_pool.h"
-#include "server/grpc/translate.h"
 #include "server/grpc/visit.h"
 #include "server/pipeline.h"
 
@@ -19,14 +22,18 @@ namespace sluice::server {
 
 // A call is tokenized and queued on one of the pipeline's workers. From then on everything that
 // happens to it is a task on `pump`, a single thread shared by all calls, so it needs no lock.
-template <class Reactor>
-class GenerateCall : public Reactor, public std::enable_shared_from_this<GenerateCall<Reactor>> {
+template <class Codec, class Reactor>
+class GenerateCall : public Reactor,
+                     public std::enable_shared_from_this<GenerateCall<Codec, Reactor>> {
  public:
+  using Request = typename Codec::Request;
+  using Response = typename Codec::Response;
+
   explicit GenerateCall(Visit visit) : visit_(std::move(visit)) {}
 
   // gRPC keeps `message` until the call is finished, which is not before it started.
   Reactor* start(Pipeline& pipeline, const std::shared_ptr<WorkerPool>& pump,
-                 const v1::GenerateRequest& message) {
+                 const Request& message) {
     self_ = this->shared_from_this();
     pump_ = pump.get();
     status_ = visit_.enter();
@@ -51,9 +58,7 @@ class GenerateCall : public Reactor, public std::enable_shared_from_this<Generat
 
   bool is_last() const { return generation_->finished(); }
 
-  v1::GenerateResponse encode(const std::vector<Delta>& deltas) {
-    return encoder_->encode(deltas, *generation_);
-  }
+  Response encode(const std::vector<Delta>& deltas) { return codec_->encode(deltas, *generation_); }
 
   grpc::Status succeed() { return visit_.leave(grpc::Status::OK); }
 
@@ -64,11 +69,9 @@ class GenerateCall : public Reactor, public std::enable_shared_from_this<Generat
   }
 
  private:
-  void enqueue(Pipeline& pipeline, const v1::GenerateRequest& message) {
-    GenerationRequest request = to_generation_request(message);
-    visit_.sign(request);
-    encoder_.emplace(pipeline, request.id, message.return_prompt_token_ids());
-    generation_ = pipeline.start(std::move(request), [this] { signal(nullptr); });
+  void enqueue(Pipeline& pipeline, const Request& message) {
+    codec_.emplace(pipeline);
+    generation_ = codec_->start(message, visit_.request_context(), [this] { signal(nullptr); });
   }
 
   // From any thread: sets `flag`, if there is one, and moves the call on.
@@ -99,7 +102,7 @@ class GenerateCall : public Reactor, public std::enable_shared_from_this<Generat
   // The worker's until started_.
   Visit visit_;
   grpc::Status status_;
-  std::optional<ResponseEncoder> encoder_;
+  std::optional<Codec> codec_;
   std::unique_ptr<Generation> generation_;
 
   bool started_ = false;
@@ -108,42 +111,45 @@ class GenerateCall : public Reactor, public std::enable_shared_from_this<Generat
   bool finished_ = false;
 };
 
-class UnaryCall final : public GenerateCall<grpc::ServerUnaryReactor> {
+template <class Codec>
+class UnaryCall final : public GenerateCall<Codec, grpc::ServerUnaryReactor> {
  public:
-  UnaryCall(Visit visit, v1::GenerateResponse& response)
-      : GenerateCall(std::move(visit)), response_(response) {}
+  UnaryCall(Visit visit, typename Codec::Response& response)
+      : UnaryCall::GenerateCall(std::move(visit)), response_(response) {}
 
  private:
   void send(std::vector<Delta> deltas) override {
     fold(choices_, std::move(deltas));
-    if (!is_last()) return;
-    response_ = encode(choices_);
-    Finish(succeed());
+    if (!this->is_last()) return;
+    response_ = this->encode(choices_);
+    this->Finish(this->succeed());
   }
 
-  v1::GenerateResponse& response_;
+  typename Codec::Response& response_;
   std::vector<Delta> choices_;
 };
 
-class StreamCall final : public GenerateCall<grpc::ServerWriteReactor<v1::GenerateResponse>> {
+template <class Codec>
+class StreamCall final
+    : public GenerateCall<Codec, grpc::ServerWriteReactor<typename Codec::Response>> {
  public:
-  using GenerateCall::GenerateCall;
+  explicit StreamCall(Visit visit) : StreamCall::GenerateCall(std::move(visit)) {}
 
-  void OnWriteDone(bool ok) override { write_ended(ok); }
+  void OnWriteDone(bool ok) override { this->write_ended(ok); }
 
  private:
   void send(std::vector<Delta> deltas) override {
     if (deltas.empty()) return;
-    response_ = encode(deltas);
-    if (is_last()) {
-      StartWriteAndFinish(&response_, {}, succeed());
+    response_ = this->encode(deltas);
+    if (this->is_last()) {
+      this->StartWriteAndFinish(&response_, {}, this->succeed());
     } else {
-      write_began();
-      StartWrite(&response_);
+      this->write_began();
+      this->StartWrite(&response_);
     }
   }
 
-  v1::GenerateResponse response_;  // gRPC reads it until the write is done
+  typename Codec::Response response_;  // gRPC reads it until the write is done
 };
 
 }  // namespace sluice::server

@@ -15,72 +15,14 @@
 
 #include "base/error.h"
 #include "grpc/health/v1/health.pb.h"
-#include "server/grpc/generate_call.h"
-#include "server/grpc/translate.h"
+#include "server/grpc/services.h"
 #include "server/grpc/visit.h"
 #include "server/pipeline.h"
-#include "sluice/v1/inference.grpc.pb.h"
 
 namespace sluice::server {
 namespace {
 
 constexpr std::chrono::milliseconds kHealthPeriod{100};
-
-using Context = grpc::CallbackServerContext;
-
-class InferenceService final : public v1::Inference::CallbackService {
- public:
-  InferenceService(Pipeline& pipeline, Entrance& entrance)
-      : pipeline_(pipeline), entrance_(entrance) {}
-
-  grpc::ServerUnaryReactor* Generate(Context* context, const v1::GenerateRequest* request,
-                                     v1::GenerateResponse* response) override {
-    return std::make_shared<UnaryCall>(Visit(entrance_, *context, "Generate"), *response)
-        ->start(pipeline_, pump_, *request);
-  }
-
-  grpc::ServerWriteReactor<v1::GenerateResponse>* GenerateStream(
-      Context* context, const v1::GenerateRequest* request) override {
-    return std::make_shared<StreamCall>(Visit(entrance_, *context, "GenerateStream"))
-        ->start(pipeline_, pump_, *request);
-  }
-
-  grpc::ServerUnaryReactor* Tokenize(Context* context, const v1::TokenizeRequest* request,
-                                     v1::TokenizeResponse* response) override {
-    return answer_on_worker("Tokenize", context, request, response);
-  }
-
-  grpc::ServerUnaryReactor* Detokenize(Context* context, const v1::DetokenizeRequest* request,
-                                       v1::DetokenizeResponse* response) override {
-    return answer_on_worker("Detokenize", context, request, response);
-  }
-
-  grpc::ServerUnaryReactor* GetModelInfo(Context* context, const v1::GetModelInfoRequest* request,
-                                         v1::ModelInfo* response) override {
-    return answer_on_worker("GetModelInfo", context, request, response);
-  }
-
- private:
-  template <class Request, class Response>
-  grpc::ServerUnaryReactor* answer_on_worker(std::string_view method, Context* context,
-                                             const Request* request, Response* response) {
-    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    const auto visit = std::make_shared<Visit>(entrance_, *context, method);
-    if (const grpc::Status refusal = visit->enter(); !refusal.ok()) {
-      reactor->Finish(visit->leave(refusal));
-      return reactor;
-    }
-    pipeline_.workers().post([=, &pipeline = pipeline_] {
-      const auto work = [&] { *response = answer(pipeline, *request); };
-      reactor->Finish(visit->leave(visit->attempt(work)));
-    });
-    return reactor;
-  }
-
-  Pipeline& pipeline_;
-  Entrance& entrance_;
-  std::shared_ptr<WorkerPool> pump_ = std::make_shared<WorkerPool>(1);
-};
 
 // Polls, because a stall is the absence of any event.
 void report_health(const std::stop_token& stop, const Pipeline& pipeline,
@@ -139,7 +81,7 @@ void guard_reflection(grpc::ServerBuilder& builder, const Gate& gate) {
 class GrpcServer::Impl {
  public:
   Impl(Pipeline& pipeline, const ListenOptions& options, int port)
-      : entrance_{options}, service_(pipeline, entrance_) {
+      : dispatcher_(pipeline, options), inference_(dispatcher_), open_inference_(dispatcher_) {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::health::v1::HealthCheckRequest::descriptor();  // links it in, for reflection to find
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
@@ -151,7 +93,8 @@ class GrpcServer::Impl {
     guard_reflection(builder, *options.gate);
     const std::string address = address_of(options.host, port);
     builder.AddListeningPort(address, credentials_for(options.tls.get()), &port_);
-    builder.RegisterService(&service_);
+    builder.RegisterService(&inference_);
+    builder.RegisterService(&open_inference_);
     server_ = builder.BuildAndStart();
     if (!server_) {
       throw Error("cannot listen for gRPC on {}; choose another --grpc-port", address);
@@ -159,6 +102,7 @@ class GrpcServer::Impl {
 
     grpc::HealthCheckServiceInterface& health = *server_->GetHealthCheckService();
     health.SetServingStatus(v1::Inference::service_full_name(), true);
+    health.SetServingStatus(inference::GRPCInferenceService::service_full_name(), true);
     health_reporter_ = std::jthread(report_health, std::cref(pipeline), std::ref(health));
   }
 
@@ -171,8 +115,9 @@ class GrpcServer::Impl {
   }
 
  private:
-  Entrance entrance_;
-  InferenceService service_;
+  Dispatcher dispatcher_;
+  InferenceService inference_;
+  OpenInferenceService open_inference_;
   int port_ = 0;
   std::unique_ptr<grpc::Server> server_;
   std::jthread health_reporter_;

@@ -10,8 +10,8 @@ namespace sluice::server {
 
 class Pipeline;
 
-// Serves sluice.v1.Inference, health and reflection on gRPC's own threads. Health follows the
-// pipeline: it reads NOT_SERVING while that drains or stalls.
+// Serves sluice.v1.Inference, the Open Inference Protocol, health and reflection on gRPC's own
+// threads. Health follows the pipeline: it reads NOT_SERVING while that drains or stalls.
 class GrpcServer {
  public:
   // Is listening on return, at `port` or, for 0, a free one. Throws Error if it cannot. `pipeline`

@@ -26,17 +26,17 @@ inline grpc::StatusCode status_code(const RequestError& error) {
   return grpc::INTERNAL;
 }
 
-// Runs `work`, and turns what it throws into a status.
+// Runs `work`, and turns what it throws into a status. `call`, if any, is told when to retry.
 template <class Work>
-grpc::Status status_of(grpc::ServerContextBase& call, const Work& work) {
+grpc::Status status_of(grpc::ServerContextBase* call, const Work& work) {
   // The message travels percent-encoded in a trailer, and clients refuse trailers over 8 KB.
   constexpr std::size_t kMaxMessageBytes = 2000;
   try {
     work();
     return grpc::Status::OK;
   } catch (const RequestError& error) {
-    if (const auto delay = retry_delay(error)) {
-      call.AddTrailingMetadata("grpc-retry-pushback-ms", std::to_string(delay->count()));
+    if (const auto delay = retry_delay(error); delay && call != nullptr) {
+      call->AddTrailingMetadata("grpc-retry-pushback-ms", std::to_string(delay->count()));
     }
     return {status_code(error), excerpt(error.what(), kMaxMessageBytes)};
   } catch (const std::exception& error) {

@@ -6,6 +6,9 @@
 #include <vector>
 
 #include "base/error.h"
+#include "server/embedding.h"
+#include "server/json/reader.h"
+#include "server/json/writer.h"
 #include "server/pipeline.h"
 #include "server/validation.h"
 
@@ -50,11 +53,70 @@ Role to_role(v1::Role role, std::size_t index) {
     case v1::ROLE_USER: return Role::kUser;
     case v1::ROLE_ASSISTANT: return Role::kAssistant;
     case v1::ROLE_DEVELOPER: return Role::kDeveloper;
+    case v1::ROLE_TOOL: return Role::kTool;
     default:
       throw RequestError(Fault::kInvalid, "messages",
-                         "messages[{}].role must be ROLE_SYSTEM, ROLE_USER, ROLE_ASSISTANT or "
-                         "ROLE_DEVELOPER",
+                         "messages[{}].role must be ROLE_SYSTEM, ROLE_USER, ROLE_ASSISTANT, "
+                         "ROLE_DEVELOPER or ROLE_TOOL",
                          index);
+  }
+}
+
+Message to_message(const v1::ChatMessage& in, std::size_t index) {
+  Message message{.role = to_role(in.role(), index),
+                  .name = in.name(),
+                  .reasoning = in.reasoning(),
+                  .tool_call_id = in.tool_call_id()};
+  if (message.role != Role::kAssistant && (!in.reasoning().empty() || in.tool_calls_size() > 0)) {
+    throw RequestError(Fault::kInvalid, "messages",
+                       "messages[{}] needs ROLE_ASSISTANT to have reasoning or tool_calls", index);
+  }
+  for (const v1::ToolCall& call : in.tool_calls()) {
+    message.tool_calls.push_back({call.id(), call.name(), call.arguments()});
+  }
+  if (!in.content().empty() || message.tool_calls.empty()) message.parts = {in.content()};
+  return message;
+}
+
+std::string parameters_of(const v1::Tool& tool, int index) {
+  try {
+    return json::Document(tool.parameters()).root().dump();
+  } catch (const RequestError& error) {
+    throw RequestError(Fault::kInvalid, "tools", "tools[{}].parameters: {}", index, error.what());
+  }
+}
+
+void write_tool(const v1::Tool& tool, int index, json::Writer& out) {
+  const auto entry = out.object();
+  out.field("type", "function");
+  const auto function = out.object("function");
+  out.field("name", tool.name());
+  if (!tool.description().empty()) out.field("description", tool.description());
+  if (!tool.parameters().empty()) out.key("parameters").raw(parameters_of(tool, index));
+  if (tool.has_strict()) out.field("strict", tool.strict());
+}
+
+std::string tools_of(const v1::Chat& chat) {
+  std::string text;
+  if (chat.tools_size() > 0) {
+    json::Writer out(text);
+    const auto list = out.array();
+    for (int index = 0; index < chat.tools_size(); ++index) {
+      write_tool(chat.tools(index), index, out);
+    }
+  }
+  return text;
+}
+
+ToolChoice::Mode mode_of(const v1::ToolChoice& choice) {
+  if (choice.has_name()) return ToolChoice::Mode::kNamed;
+  switch (choice.mode()) {
+    case v1::ToolChoice::MODE_AUTO: return ToolChoice::Mode::kAuto;
+    case v1::ToolChoice::MODE_NONE: return ToolChoice::Mode::kNone;
+    case v1::ToolChoice::MODE_REQUIRED: return ToolChoice::Mode::kRequired;
+    default:
+      throw RequestError(Fault::kInvalid, "tool_choice",
+                         "tool_choice.mode must be MODE_AUTO, MODE_NONE or MODE_REQUIRED");
   }
 }
 
@@ -68,24 +130,45 @@ Conversation to_conversation(const v1::Chat& chat) {
                                                                 : !chat.continue_final_message(),
       .continue_final_message = chat.continue_final_message(),
       .chat_template_kwargs = chat.chat_template_kwargs(),
+      .tools = tools_of(chat),
+      .tool_choice = {.mode = mode_of(chat.tool_choice()),
+                      .name = chat.tool_choice().name(),
+                      .parallel = !chat.has_parallel_tool_calls() || chat.parallel_tool_calls()},
+      .reasoning_effort = chat.reasoning_effort(),
   };
   for (const v1::ChatMessage& message : chat.messages()) {
-    conversation.messages.push_back({.role = to_role(message.role(), conversation.messages.size()),
-                                     .parts = {message.content()},
-                                     .name = message.name()});
+    conversation.messages.push_back(to_message(message, conversation.messages.size()));
   }
   return conversation;
 }
 
-Prompt to_prompt(const v1::Prompt& prompt) {
+Prompt to_prompt(const v1::Prompt& prompt, const char* field) {
   if (prompt.has_text()) return prompt.text();
   if (prompt.has_token_ids()) return to_ids(prompt.token_ids().ids());
   if (prompt.has_chat()) return to_conversation(prompt.chat());
-  throw RequestError(Fault::kInvalid, "prompt", "prompt must have text, token_ids or chat");
+  throw RequestError(Fault::kInvalid, field, "{} must have text, token_ids or chat", field);
 }
 
 std::optional<bool> add_special_tokens(const v1::Prompt& prompt) {
   return if_set(prompt.has_add_special_tokens(), prompt.add_special_tokens());
+}
+
+OutputFormat to_format(const v1::StructuredOutputs& in) {
+  using enum OutputFormat::Kind;
+  const auto format = [&](OutputFormat::Kind kind, const char* field, const std::string& source) {
+    return OutputFormat{.kind = kind,
+                        .source = source,
+                        .choices = {in.choice().values().begin(), in.choice().values().end()},
+                        .strict = !in.has_strict() || in.strict(),
+                        .field = fmt::format("structured_outputs.{}", field)};
+  };
+  if (in.has_json()) return format(kJsonSchema, "json", in.json());
+  if (in.json_object()) return format(kJsonObject, "json_object", "");
+  if (in.has_regex()) return format(kRegex, "regex", in.regex());
+  if (in.has_choice()) return format(kChoice, "choice", "");
+  if (in.has_grammar()) return format(kGrammar, "grammar", in.grammar());
+  if (in.has_structural_tag()) return format(kStructuralTag, "structural_tag", in.structural_tag());
+  return {};
 }
 
 GenerationOptions to_options(const v1::SamplingParams& in) {
@@ -108,9 +191,21 @@ GenerationOptions to_options(const v1::SamplingParams& in) {
       .skip_special_tokens = !in.has_skip_special_tokens() || in.skip_special_tokens(),
       .logprobs = if_set(in.has_logprobs(), in.logprobs()),
       .prompt_logprobs = if_set(in.has_prompt_logprobs(), in.prompt_logprobs()),
+      .format = to_format(in.structured_outputs()),
+      .thinking_token_budget = if_set(in.has_thinking_token_budget(), in.thinking_token_budget()),
+      .include_reasoning = !in.has_include_reasoning() || in.include_reasoning(),
   };
   for (const auto& [token, bias] : in.logit_bias()) options.logit_bias.push_back({token, bias});
   return options;
+}
+
+template <class Source, class Target>
+void read_common_fields(const Source& message, Target& request) {
+  request.model = message.model();
+  request.priority = message.priority();
+  request.cache_salt = message.cache_salt();
+  request.truncate_prompt_tokens =
+      if_set(message.has_truncate_prompt_tokens(), message.truncate_prompt_tokens());
 }
 
 void write_logprob(const Logprob& logprob, const Pipeline& pipeline, v1::Logprob& out) {
@@ -128,15 +223,29 @@ void write_scores(std::span<const TokenScore> scores, const Pipeline& pipeline,
   }
 }
 
+v1::FinishReason to_proto(FinishReason reason) {
+  switch (reason) {
+    case FinishReason::kStop: return v1::FINISH_REASON_STOP;
+    case FinishReason::kLength: return v1::FINISH_REASON_LENGTH;
+    case FinishReason::kToolCalls: break;
+  }
+  return v1::FINISH_REASON_TOOL_CALLS;
+}
+
 void write_choice(const Delta& delta, const Pipeline& pipeline, v1::Choice& out) {
   out.set_index(delta.index);
   out.set_text(delta.text);
   out.mutable_token_ids()->Assign(delta.tokens.begin(), delta.tokens.end());
   write_scores(delta.scores, pipeline, *out.mutable_logprobs());
-  if (delta.finish_reason) {
-    const bool stopped = delta.finish_reason == FinishReason::kStop;
-    out.set_finish_reason(stopped ? v1::FINISH_REASON_STOP : v1::FINISH_REASON_LENGTH);
+  out.set_reasoning(delta.reasoning);
+  for (const ToolCallDelta& call : delta.tool_calls) {
+    v1::ToolCall& entry = *out.add_tool_calls();
+    entry.set_index(call.index);
+    entry.set_id(call.id);
+    entry.set_name(call.name);
+    entry.set_arguments(call.arguments);
   }
+  if (delta.finish_reason) out.set_finish_reason(to_proto(*delta.finish_reason));
   if (const auto* text = std::get_if<std::string>(&delta.stop_reason)) out.set_stop_string(*text);
   if (const auto* token = std::get_if<TokenId>(&delta.stop_reason)) out.set_stop_token_id(*token);
 }
@@ -145,31 +254,26 @@ void write_usage(const Usage& usage, v1::Usage& out) {
   out.set_prompt_tokens(usage.prompt_tokens);
   out.set_completion_tokens(usage.completion_tokens);
   out.set_cached_tokens(usage.cached_tokens);
+  out.set_reasoning_tokens(usage.reasoning_tokens);
 }
 
 }  // namespace
 
-GenerationRequest to_generation_request(const v1::GenerateRequest& message) {
+std::unique_ptr<Generation> GenerateCodec::start(const Request& message, RequestContext context,
+                                                 WakeCallback wake) {
   refuse_unknown_fields(message);
-  GenerationRequest request{
-      .model = message.model(),
-      .options = to_options(message.sampling()),
-      .add_special_tokens = add_special_tokens(message.prompt()),
-      .truncate_prompt_tokens =
-          if_set(message.has_truncate_prompt_tokens(), message.truncate_prompt_tokens()),
-      .priority = message.priority(),
-      .cache_salt = message.cache_salt(),
-  };
-  request.prompts.push_back(to_prompt(message.prompt()));
-  return request;
+  id_ = context.id;
+  return_prompt_token_ids_ = message.return_prompt_token_ids();
+  GenerationRequest request{std::move(context)};
+  read_common_fields(message, request);
+  request.options = to_options(message.sampling());
+  request.add_special_tokens = add_special_tokens(message.prompt());
+  request.prompts.push_back(to_prompt(message.prompt(), "prompt"));
+  return pipeline_.start(std::move(request), std::move(wake));
 }
 
-ResponseEncoder::ResponseEncoder(const Pipeline& pipeline, std::string id,
-                                 bool return_prompt_token_ids)
-    : pipeline_(pipeline), id_(std::move(id)), return_prompt_token_ids_(return_prompt_token_ids) {}
-
-v1::GenerateResponse ResponseEncoder::encode(std::span<const Delta> deltas,
-                                             const Generation& generation) {
+v1::GenerateResponse GenerateCodec::encode(std::span<const Delta> deltas,
+                                           const Generation& generation) {
   v1::GenerateResponse response;
   response.set_id(id_);
   response.set_model(pipeline_.model_name());
@@ -185,11 +289,43 @@ v1::GenerateResponse ResponseEncoder::encode(std::span<const Delta> deltas,
   return response;
 }
 
+std::unique_ptr<Generation> EmbedCodec::start(const Request& message, RequestContext context,
+                                              WakeCallback wake) {
+  refuse_unknown_fields(message);
+  id_ = context.id;
+  EmbeddingRequest request{std::move(context)};
+  read_common_fields(message, request);
+  request.dimensions = if_set(message.has_dimensions(), message.dimensions());
+  request.normalize = if_set(message.has_normalize(), message.normalize());
+  check_input_count(message.inputs_size());
+  request.add_special_tokens = add_special_tokens(message.inputs(0));
+  for (const v1::Prompt& input : message.inputs()) {
+    if (add_special_tokens(input) != request.add_special_tokens) {
+      throw RequestError(Fault::kInvalid, "inputs", "inputs must agree on add_special_tokens");
+    }
+    request.inputs.push_back(to_prompt(input, "inputs"));
+  }
+  return start_embedding(pipeline_, request, std::move(wake));
+}
+
+v1::EmbedResponse EmbedCodec::encode(std::span<const Delta> inputs,
+                                     const Generation& generation) const {
+  v1::EmbedResponse response;
+  response.set_id(id_);
+  response.set_model(pipeline_.model_name());
+  for (const Delta& input : inputs) {
+    const std::vector<float>& values = input.embedding;
+    response.add_embeddings()->mutable_values()->Assign(values.begin(), values.end());
+  }
+  write_usage(generation.usage(), *response.mutable_usage());
+  return response;
+}
+
 v1::TokenizeResponse answer(const Pipeline& pipeline, const v1::TokenizeRequest& request) {
   refuse_unknown_fields(request);
   pipeline.check_model(request.model());
-  const std::vector<TokenId> tokens =
-      pipeline.tokenize(to_prompt(request.prompt()), add_special_tokens(request.prompt()));
+  const std::vector<TokenId> tokens = pipeline.tokenize(to_prompt(request.prompt(), "prompt"),
+                                                        add_special_tokens(request.prompt()));
   v1::TokenizeResponse response;
   response.mutable_token_ids()->Assign(tokens.begin(), tokens.end());
   return response;
@@ -213,6 +349,8 @@ v1::ModelInfo answer(const Pipeline& pipeline, const v1::GetModelInfoRequest& re
   info.set_max_model_len(pipeline.capacity().max_model_len);
   info.set_vocab_size(pipeline.capacity().vocab_size);
   for (const TokenId id : pipeline.text_model().generation.eos_tokens) info.add_eos_token_ids(id);
+  info.set_generates_text(generates_text(pipeline));
+  info.set_embedding_size(embedding_size(pipeline));
   return info;
 }
 

@@ -1,6 +1,7 @@
 // Between sluice.v1's messages and the pipeline's types. Bad requests throw RequestError.
 #pragma once
 
+#include <memory>
 #include <span>
 #include <string>
 
@@ -13,21 +14,39 @@ namespace sluice::server {
 
 class Pipeline;
 
-GenerationRequest to_generation_request(const v1::GenerateRequest& message);
-
-// Writes the one response, or the stream of them, to a request.
-class ResponseEncoder {
+// For these two, see generate_call.h.
+class GenerateCodec {
  public:
-  ResponseEncoder(const Pipeline& pipeline, std::string id, bool return_prompt_token_ids);
+  using Request = v1::GenerateRequest;
+  using Response = v1::GenerateResponse;
 
-  // `deltas` is all that `generation` has returned since the last call, and is not empty.
-  v1::GenerateResponse encode(std::span<const Delta> deltas, const Generation& generation);
+  explicit GenerateCodec(Pipeline& pipeline) : pipeline_(pipeline) {}
+
+  std::unique_ptr<Generation> start(const Request& message, RequestContext context,
+                                    WakeCallback wake);
+  Response encode(std::span<const Delta> deltas, const Generation& generation);
 
  private:
-  const Pipeline& pipeline_;
+  Pipeline& pipeline_;
   std::string id_;
-  bool return_prompt_token_ids_;
+  bool return_prompt_token_ids_ = false;
   bool first_ = true;
+};
+
+class EmbedCodec {
+ public:
+  using Request = v1::EmbedRequest;
+  using Response = v1::EmbedResponse;
+
+  explicit EmbedCodec(Pipeline& pipeline) : pipeline_(pipeline) {}
+
+  std::unique_ptr<Generation> start(const Request& message, RequestContext context,
+                                    WakeCallback wake);
+  Response encode(std::span<const Delta> inputs, const Generation& generation) const;
+
+ private:
+  Pipeline& pipeline_;
+  std::string id_;
 };
 
 v1::TokenizeResponse answer(const Pipeline& pipeline, const v1::TokenizeRequest& request);

@@ -5,6 +5,7 @@
 #include <grpcpp/support/server_interceptor.h>
 
 #include <chrono>
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -34,10 +35,18 @@ struct Entrance {
 // For one thread at a time, and only until the call is finished.
 class Visit {
  public:
-  Visit(Entrance& entrance, grpc::CallbackServerContext& context, std::string_view method)
+  enum class Kind : std::uint8_t {
+    kCall,     // with one request
+    kStream,   // of requests, which is not itself charged to its key
+    kMessage,  // in such a stream, which outlives a refusal
+  };
+
+  Visit(Entrance& entrance, grpc::CallbackServerContext& context, std::string_view method,
+        Kind kind = Kind::kCall)
       : entrance_(entrance),
         context_(context),
         method_(method),
+        kind_(kind),
         trace_id_(trace_id_of(metadata(context, "traceparent"))) {}
 
   grpc::Status enter() {
@@ -50,21 +59,19 @@ class Visit {
         throw RequestError(Fault::kUnavailable, "", "the server is at its limit of {} open calls",
                            options.max_connections);
       }
-      pass_ = options.gate->admit(tenant_);
+      if (kind_ != Kind::kStream) pass_ = options.gate->admit(tenant_);
     });
   }
 
   // Runs `work`, unless the client has gone.
   template <class Work>
   grpc::Status attempt(const Work& work) {
-    return context_.IsCancelled() ? grpc::Status::CANCELLED : status_of(context_, work);
+    if (context_.IsCancelled()) return grpc::Status::CANCELLED;
+    return status_of(kind_ == Kind::kMessage ? nullptr : &context_, work);
   }
 
-  void sign(GenerationRequest& request) const {
-    request.tenant = tenant_;
-    request.id = id_;
-    request.trace_id = trace_id_;
-    request.arrival = arrival_;
+  RequestContext request_context() const {
+    return {.tenant = tenant_, .id = id_, .trace_id = trace_id_, .arrival = arrival_};
   }
 
   // Comes before the client is told, or its next call could find this one still counted.
@@ -87,6 +94,7 @@ class Visit {
   Entrance& entrance_;
   grpc::CallbackServerContext& context_;
   std::string_view method_;
+  Kind kind_;
   std::string id_ = fmt::format("gen-{:016x}{:016x}", random_bits(), random_bits());
   std::string trace_id_;
   std::chrono::steady_clock::time_point arrival_ = std::chrono::steady_clock::now();
