@@ -18,6 +18,7 @@ namespace {
 void note(std::string_view text) { fmt::print(stderr, "[{}]\n", text); }
 
 // Prints the reply as it comes, and returns as much of it as came before any Ctrl-C.
+// Reasoning goes to standard error.
 server::Delta stream_reply(server::Pipeline& pipeline, server::GenerationRequest request) {
   const Interruption interruption({SIGINT});
   const auto generation = pipeline.start(std::move(request), Interruption::wake);
@@ -25,6 +26,10 @@ server::Delta stream_reply(server::Pipeline& pipeline, server::GenerationRequest
   while (!generation->finished() && !interruption.requested()) {
     interruption.wait();
     for (server::Delta& delta : generation->poll()) {
+      std::cerr << delta.reasoning;
+      const bool answer_begins = reply.text.empty() && !delta.text.empty();
+      if (answer_begins && !(reply.reasoning.empty() && delta.reasoning.empty()))
+        std::cerr << "\n\n";
       std::cout << delta.text << std::flush;
       reply.append(std::move(delta));
     }
@@ -57,7 +62,9 @@ class Chat {
       if (reply.finish_reason == server::FinishReason::kLength) {
         note("cut off by the token limit or the end of the context");
       }
-      next.messages.push_back({.role = server::Role::kAssistant, .parts = {std::move(reply.text)}});
+      next.messages.push_back({.role = server::Role::kAssistant,
+                               .parts = {std::move(reply.text)},
+                               .reasoning = std::move(reply.reasoning)});
       history_ = std::move(next);
     } catch (const RequestError& error) {
       if (error.fault() == Fault::kContextOverflow) {

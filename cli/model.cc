@@ -188,6 +188,8 @@ ModelPaths resolve_paths(const ModelOptions& options) {
 LoadedModel load_model(const ModelOptions& options,
                        const engine::parallel::ClusterOptions& cluster) {
   const auto defaults = replacement_defaults(options.generation_config);
+  // A wrong name fails now, not after the download.
+  server::ChatTemplate().set_parsers(options.tool_call_parser, options.reasoning_parser);
   const ModelPaths paths = resolve_paths(options);
   engine::EngineOptions engine = options.engine;
   engine.model_dir = paths.model;
@@ -196,7 +198,10 @@ LoadedModel load_model(const ModelOptions& options,
       .tokenizer = paths.tokenizer,
       .chat_template = options.chat_template,
       .chat_template_kwargs = options.chat_template_kwargs,
-      .model_sampling_defaults = options.generation_config != "vllm"};
+      .tool_call_parser = options.tool_call_parser,
+      .reasoning_parser = options.reasoning_parser,
+      .model_sampling_defaults = options.generation_config != "vllm",
+      .embedding = options.embedding};
 
   auto text = std::async(std::launch::async, server::load_text_model, text_options);
   LoadedModel loaded{.executor = engine::parallel::lead(engine, cluster), .text = text.get()};

@@ -23,6 +23,9 @@ struct ModelOptions {
   std::string chat_template_kwargs;        // a JSON object, or empty
   std::string generation_config = "auto";  // or "vllm", or a folder
   std::string generation_overrides;        // a JSON object, or empty
+  std::string tool_call_parser;
+  std::string reasoning_parser;
+  server::EmbeddingOptions embedding;
   engine::hub::ResolveOptions hub;
   engine::EngineOptions engine{.device = engine::DeviceChoice::kAuto};  // but for model_dir
 };

@@ -6,6 +6,7 @@
 #include <future>
 
 #include "base/error.h"
+#include "cli/flags/features.h"
 #include "cli/flags/vllm.h"
 #include "cli/ports.h"
 #include "cli/signals.h"
@@ -145,6 +146,7 @@ int serve(const ServeOptions& options) {
 
   const Interruption interruption({SIGINT, SIGTERM});
   server::Pipeline pipeline(std::move(model.text), *model.executor, std::move(pipeline_options));
+  pipeline.warm_up();
   access_log.count_in(pipeline.metrics());
   FrontEnds front_ends(pipeline, std::move(http), listen, grpc_port);
   log::info("ready after {:.2f} s: serving {} at {}", Seconds(Clock::now() - started).count(),
@@ -211,8 +213,15 @@ Flags flags_for(ServeOptions& options) {
        toggle(pipeline.step_loop.prefix_caching)},
       {"allow-special-tokens-in-messages", "", "Let user and tool text spell special tokens",
        toggle(pipeline.allow_special_tokens_in_messages)},
+      {"enable-force-include-usage", "", "End every stream with its usage, even unasked",
+       toggle(pipeline.force_include_usage)},
+      {"sse-keep-alive-interval", "SECONDS",
+       "Send a comment or a ping in a stream that is silent so long (default: 0, no comments)",
+       seconds(options.http.sse_keep_alive_interval, 0)},
   };
   return model_flags(options.model) + grouped("Serving", own) +
+         grouped("Tools and structured output", tool_flags(options.model, pipeline)) +
+         grouped("Embeddings", embedding_flags(options.model.embedding)) +
          grouped("Access", access_flags(options.access)) +
          grouped("Limits", limit_flags(options.http, pipeline)) +
          grouped("Health and logs", lifecycle_flags(options)) +

@@ -8,7 +8,7 @@ add_subdirectory(chat)
 
 sluice_library(server
   EXCLUDE "^(chat|grpc)/"
-  PUBLIC sluice_base sluice_chat sluice_scheduler sluice_text nlohmann_json::nlohmann_json
+  PUBLIC sluice_base sluice_chat sluice_grammar sluice_scheduler sluice_text nlohmann_json::nlohmann_json
   PRIVATE Boost::headers OpenSSL::SSL PkgConfig::PROMETHEUS)
 set_property(SOURCE http_front_end.cc PROPERTY COMPILE_DEFINITIONS SLUICE_VERSION="${PROJECT_VERSION}")
 

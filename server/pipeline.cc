@@ -7,6 +7,8 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "server/chat/reply_grammar.h"
+#include "server/embedding.h"
 #include "server/excerpt.h"
 #include "server/random.h"
 #include "server/scheduled_generation.h"
@@ -60,8 +62,11 @@ Pipeline::Pipeline(TextModel model, scheduler::Executor& executor, PipelineOptio
       executor_(executor),
       options_(checked(std::move(options))),
       metrics_(model_name(), executor.capacity(), options_.step_loop.prefix_caching),
+      compiler_(model_.tokenizer, options_.grammars),
       loop_(executor, observed_by(metrics_, options_.step_loop)),
-      workers_(kWorkerThreads) {}
+      workers_(kWorkerThreads) {
+  check_runner(*this);
+}
 
 Pipeline::~Pipeline() = default;
 
@@ -69,21 +74,15 @@ std::unique_ptr<Generation> Pipeline::start(GenerationRequest request, WakeCallb
   PreparedRequest prepared{.max_buffered_bytes = options_.max_buffered_output_bytes,
                            .ticket = live_.enter()};
   check_model(request.model);
+  if (request.pooling == scheduler::Pooling::kNone) check_generates_text(*this);
   check_request(request, {.vocab_size = capacity().vocab_size,
                           .max_logprobs = options_.max_logprobs,
                           .shared = options_.step_loop.tenants > 1});
 
   std::int64_t prompt_tokens = 0;
   for (const Prompt& prompt : std::exchange(request.prompts, {})) {
-    PreparedPrompt& next = prepared.prompts.emplace_back();
-    next.tokens = tokenize(prompt, request.add_special_tokens);
-    const std::size_t whole = next.tokens.size();
-    next.max_tokens = fit_to_context(next.tokens, field_of(prompt), request,
-                                     model_.generation.defaults, capacity().max_model_len);
-    if (request.echo) {
-      next.echo = echo_of(prompt, next.tokens, next.tokens.size() < whole, model_.tokenizer);
-    }
-    prompt_tokens += std::ssize(next.tokens) * request.options.n;
+    prepared.prompts.push_back(prepare(prompt, request));
+    prompt_tokens += std::ssize(prepared.prompts.back().tokens) * request.options.n;
     if (prompt_tokens > kMaxPromptTokens) {
       throw RequestError(Fault::kInvalid, std::string(field_of(prompt)),
                          "{} times n may have at most {} tokens; split the request",
@@ -91,26 +90,72 @@ std::unique_ptr<Generation> Pipeline::start(GenerationRequest request, WakeCallb
     }
   }
 
+  std::shared_ptr<const ReplyRules> plain_rules;  // a batch of prompts compiles its format once
+  for (PreparedPrompt& prompt : prepared.prompts) {
+    const bool plain = prompt.syntax.is_plain() && prompt.syntax.answer_so_far.empty();
+    prompt.rules = plain && plain_rules ? plain_rules : rules_for(prompt.syntax, request.options);
+    if (plain) plain_rules = prompt.rules;
+  }
+
   prepared.sampling = resolve_sampling(request.options, model_.generation, capacity().vocab_size);
   prepared.sampling.seed = request.options.seed ? *request.options.seed : random_bits();
+  prepared.sampling.pooling = request.pooling;
   prepared.source = std::move(request);
   return schedule_generation(std::move(prepared), std::move(wake), loop_, model_.tokenizer,
                              metrics_);
 }
 
-std::vector<TokenId> Pipeline::tokenize(const Prompt& prompt,
-                                        std::optional<bool> add_special_tokens) const {
+PreparedPrompt Pipeline::prepare(const Prompt& prompt, const GenerationRequest& request) const {
+  auto [tokens, syntax] = encode(prompt, request.add_special_tokens);
+  syntax.formatted = request.options.format.kind != OutputFormat::Kind::kText;
+  const std::size_t whole = tokens.size();
+  const int max_tokens = fit_to_context(tokens, field_of(prompt), request,
+                                        model_.generation.defaults, capacity().max_model_len);
+  std::string echo;
+  if (request.echo) echo = echo_of(prompt, tokens, tokens.size() < whole, model_.tokenizer);
+  return {.tokens = std::move(tokens),
+          .max_tokens = max_tokens,
+          .echo = std::move(echo),
+          .syntax = std::move(syntax)};
+}
+
+std::shared_ptr<const ReplyRules> Pipeline::rules_for(const ReplySyntax& syntax,
+                                                      const GenerationOptions& options) {
+  ReplyRules rules{.vocab_size = capacity().vocab_size};
+  if (const auto description = reply_grammar(syntax, describe(options.format))) {
+    const WorkerPool::StandIn stand_in(workers_);  // so that slow grammars hold up no other request
+    rules.grammar = compiler_.compile(*description);
+    rules.prefill = syntax.answer_so_far;
+    rules.eos_tokens = eos_tokens(model_.generation, rules.vocab_size);
+  }
+  if (options.thinking_token_budget) {
+    rules.budget = ThinkingBudget::of(syntax, *options.thinking_token_budget, model_.tokenizer);
+  }
+  return std::make_shared<const ReplyRules>(std::move(rules));
+}
+
+void Pipeline::warm_up() {
+  if (generates_text(*this)) workers_.post([this] { compiler_.warm_up(); });
+}
+
+Pipeline::Encoded Pipeline::encode(const Prompt& prompt,
+                                   std::optional<bool> add_special_tokens) const {
   if (const auto* ids = std::get_if<RawTokenIds>(&prompt)) {
-    return checked_token_ids(*ids, capacity().vocab_size, "prompt");
+    return {checked_token_ids(*ids, capacity().vocab_size, "prompt")};
   }
   if (const auto* text = std::get_if<std::string>(&prompt)) {
-    return model_.tokenizer.encode(*text,
-                                   {.add_special_tokens = add_special_tokens.value_or(true)});
+    return {
+        model_.tokenizer.encode(*text, {.add_special_tokens = add_special_tokens.value_or(true)})};
   }
-  const ChatPrompt chat = model_.chat_template.render(std::get<Conversation>(prompt));
+  ChatPrompt chat = model_.chat_template.render(std::get<Conversation>(prompt));
   text::EncodeOptions options{.add_special_tokens = add_special_tokens.value_or(false)};
   if (!options_.allow_special_tokens_in_messages) options.client_spans = chat.client_spans;
-  return model_.tokenizer.encode(chat.text, options);
+  return {model_.tokenizer.encode(chat.text, options), std::move(chat.reply)};
+}
+
+std::vector<TokenId> Pipeline::tokenize(const Prompt& prompt,
+                                        std::optional<bool> add_special_tokens) const {
+  return encode(prompt, add_special_tokens).tokens;
 }
 
 std::string Pipeline::detokenize(const RawTokenIds& tokens, bool skip_special_tokens) const {

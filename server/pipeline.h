@@ -16,8 +16,12 @@
 #include "server/metrics.h"
 #include "server/request.h"
 #include "server/text_model.h"
+#include "text/grammar/compiler.h"
 
 namespace sluice::server {
+
+struct PreparedPrompt;
+struct ReplyRules;
 
 struct PipelineOptions {
   std::vector<std::string> model_names;  // at least one; replies and metrics carry the first
@@ -27,11 +31,7 @@ struct PipelineOptions {
   scheduler::StepLoopOptions step_loop;                           // the pipeline sets on_step
 
   bool force_include_usage = false;  // streams end with usage, even if the client does not ask
-  bool compact_json = false;         // constrained JSON has no optional white space
-
-  bool generates = true;  // false for a model that only gives vectors
-  scheduler::Pooling pooling = scheduler::Pooling::kNone;
-  bool normalize_embeddings = true;
+  text::grammar::CompilerOptions grammars;
 };
 
 enum class Health : std::uint8_t { kServing, kDraining, kStalled, kStopped };
@@ -51,9 +51,8 @@ class Pipeline {
   // Queues every choice of every prompt, or none. `wake` is for callers that poll().
   std::unique_ptr<Generation> start(GenerationRequest request, WakeCallback wake = {});
 
-  // The first step of any kind of request, which start() takes itself: checks what all kinds have,
-  // and makes a shutdown wait for the ticket's holder.
-  LiveRequests::Ticket admit(const RequestContext& request);
+  // Does in the background what the first request with a grammar would wait for.
+  void warm_up();
 
   // The ids that start() would give the model, however many they are.
   std::vector<TokenId> tokenize(const Prompt& prompt, std::optional<bool> add_special_tokens) const;
@@ -72,7 +71,6 @@ class Pipeline {
   const TextModel& text_model() const { return model_; }
   const scheduler::Capacity& capacity() const { return loop_.capacity(); }
   const PipelineOptions& options() const { return options_; }
-  scheduler::StepLoop& step_loop() { return loop_; }
   WorkerPool& workers() { return workers_; }
   Metrics& metrics() { return metrics_; }
 
@@ -89,11 +87,22 @@ class Pipeline {
   void drain(std::chrono::milliseconds timeout);
 
  private:
+  struct Encoded {
+    std::vector<TokenId> tokens;
+    ReplySyntax reply;
+  };
+
+  Encoded encode(const Prompt& prompt, std::optional<bool> add_special_tokens) const;
+  PreparedPrompt prepare(const Prompt& prompt, const GenerationRequest& request) const;
+  std::shared_ptr<const ReplyRules> rules_for(const ReplySyntax& syntax,
+                                              const GenerationOptions& options);
+
   TextModel model_;
   const scheduler::Executor& executor_;
   PipelineOptions options_;
   Metrics metrics_;
   LiveRequests live_;
+  text::grammar::Compiler compiler_;
   scheduler::StepLoop loop_;
   WorkerPool workers_;
 };

@@ -18,9 +18,18 @@ void Delta::append(Delta later) {
   index = later.index;
   first = first || later.first;
   text += later.text;
+  reasoning += later.reasoning;
+  for (ToolCallDelta& call : later.tool_calls) {
+    if (!tool_calls.empty() && tool_calls.back().index == call.index) {
+      tool_calls.back().arguments += call.arguments;
+    } else {
+      tool_calls.push_back(std::move(call));
+    }
+  }
   extend(tokens, later.tokens);
   extend(scores, later.scores);
   extend(prompt_scores, later.prompt_scores);
+  extend(embedding, later.embedding);
   finish_reason = later.finish_reason;
   stop_reason = std::move(later.stop_reason);
 }

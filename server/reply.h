@@ -44,6 +44,8 @@ struct Delta {
   // In the first delta, if `prompt_logprobs` was asked for: every prompt token but the first.
   std::vector<TokenScore> prompt_scores;
 
+  std::vector<float> embedding;  // in the last delta, if pooling was asked for
+
   std::optional<FinishReason> finish_reason;  // in the last delta only
   StopReason stop_reason;
 

@@ -80,6 +80,10 @@ struct GenerationRequest : RequestContext {
   bool echo = false;
   // Used, and cut to fit the context, if neither the request nor the model sets max_tokens.
   std::optional<int> default_max_tokens;
+  // Take max_tokens as a ceiling, which need not fit the context.
+  bool cut_max_tokens_to_fit = false;
+
+  scheduler::Pooling pooling = scheduler::Pooling::kNone;  // set by start_embedding() alone
 };
 
 }  // namespace sluice::server

@@ -19,6 +19,9 @@ std::optional<RequestError> failure_of(const scheduler::Output& output) {
     case kLength: break;
     case kNonFinite:
       return RequestError(Fault::kInternal, "", "the model's logits held a NaN or an infinity");
+    case kDeadEnd:
+      return RequestError(Fault::kInvalid, "",
+                          "none of this model's tokens can continue the output in its format");
     case kExecutorLost:
       return RequestError(Fault::kInternal, "", "the engine failed; see the server's log");
     case kCancelled:
@@ -39,10 +42,11 @@ class ScheduledGeneration final : public Generation {
     std::vector<scheduler::Request> sequences;
     for (const PreparedPrompt& prompt : request_.prompts) {
       usage_.prompt_tokens += std::ssize(prompt.tokens);
-      const ChoiceDecoder decoder(tokenizer, prompt.tokens, request_.source.options, stops_);
       for (int choice = 0; choice < request_.source.options.n; ++choice) {
         sequences.push_back(make_sequence(prompt, choice, choice_count()));
-        choices_.push_back({.prompt = &prompt, .decoder = decoder});
+        choices_.push_back({.prompt = &prompt,
+                            .decoder = {tokenizer, prompt.tokens, prompt.syntax,
+                                        request_.source.options, stops_}});
       }
     }
     unfinished_ = choice_count();
@@ -116,6 +120,7 @@ class ScheduledGeneration final : public Generation {
     sequence.tenant = request_.source.tenant;
     sequence.cache_salt = request_.source.cache_salt;
     sequence.exact = request_.source.options.seed.has_value();
+    constrain(sequence, prompt.rules);
     sequence.on_output = [inbox = inbox_, index](scheduler::Output output) {
       inbox->put(index, std::move(output));
     };
@@ -132,14 +137,17 @@ class ScheduledGeneration final : public Generation {
     choice.timeline = output.timeline;
 
     const int before = choice.decoder.generated_tokens();
+    const int reasoning_before = choice.decoder.reasoning_tokens();
     choice.decoder.decode(output, delta);
+    delta.embedding = std::move(output.embedding);
+    usage_.reasoning_tokens += choice.decoder.reasoning_tokens() - reasoning_before;
     const int added = choice.decoder.generated_tokens() - before;
     usage_.completion_tokens += added;
     metrics_.record_generated(added);
 
     if (delta.finish_reason) {
-      const bool stopped = delta.finish_reason == FinishReason::kStop;
-      end(delta.index, stopped ? Metrics::Outcome::kStop : Metrics::Outcome::kLength);
+      const bool cut = delta.finish_reason == FinishReason::kLength;
+      end(delta.index, cut ? Metrics::Outcome::kLength : Metrics::Outcome::kStop);
     }
   }
 

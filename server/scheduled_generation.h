@@ -8,6 +8,7 @@
 #include "server/generation.h"
 #include "server/live_requests.h"
 #include "server/metrics.h"
+#include "server/reply_constraint.h"
 #include "server/request.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -17,6 +18,8 @@ struct PreparedPrompt {
   std::vector<TokenId> tokens;
   int max_tokens = 0;
   std::string echo;  // what each choice's text starts with
+  ReplySyntax syntax;
+  std::shared_ptr<const ReplyRules> rules;
 };
 
 // A request that has passed every check.

@@ -27,6 +27,8 @@ TextModel load_text_model(const TextModelOptions& options) {
   TextModel model =
       std::visit(read_all, open_model_source(options.tokenizer.value_or(options.model_dir)));
   model.chat_template.set_default_kwargs(options.chat_template_kwargs);
+  model.chat_template.set_parsers(options.tool_call_parser, options.reasoning_parser);
+  model.embedding = load_embedding_model(options.model_dir, options.embedding);
   std::vector<TokenId>& ends = model.generation.eos_tokens;
   if (options.tokenizer) {
     const GenerationConfig own = std::visit(read_generation, open_model_source(options.model_dir));

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "server/chat/chat_template.h"
+#include "server/embedding_model.h"
 #include "server/generation_config.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -17,14 +18,18 @@ struct TextModelOptions {
   std::optional<std::filesystem::path> tokenizer;
   std::string chat_template;         // --chat-template: a file, a template's text, or empty
   std::string chat_template_kwargs;  // --default-chat-template-kwargs
+  std::string tool_call_parser;      // empty for what the template shows
+  std::string reasoning_parser;      // likewise
   // False is --generation-config vllm: only the end tokens are taken from the model.
   bool model_sampling_defaults = true;
+  EmbeddingOptions embedding;
 };
 
 struct TextModel {
   text::Tokenizer tokenizer;
   ChatTemplate chat_template;
   GenerationConfig generation;
+  EmbeddingModel embedding;
 };
 
 // Throws Error, naming the file at fault.

@@ -92,12 +92,27 @@ void check_lengths(const GenerationRequest& request) {
   }
 }
 
+void check_thinking_budget(const GenerationRequest& request) {
+  constexpr std::string_view kField = "thinking_token_budget";
+  const std::optional<std::int64_t> budget = request.options.thinking_token_budget;
+  check_at_least(kField, budget, 0);
+  if (budget && !std::holds_alternative<Conversation>(request.prompts.front())) {
+    refuse(kField, "is not supported with a plain prompt; send messages");
+  }
+}
+
+// The grammar's compiler checks the rest.
+void check_format(const OutputFormat& format) {
+  if (format.kind != OutputFormat::Kind::kChoice) return;
+  if (format.choices.empty()) refuse(format.field, "must have at least one string");
+  check_count(format.field, format.choices.size(), kMaxFormatChoices, "strings");
+}
+
 std::vector<TokenId> stop_tokens(const GenerationOptions& options, const GenerationConfig& config,
                                  int vocab_size) {
   std::vector<TokenId> tokens(options.stop_token_ids.begin(), options.stop_token_ids.end());
   if (!options.ignore_eos) {
-    std::ranges::copy_if(config.eos_tokens, std::back_inserter(tokens),
-                         [&](TokenId id) { return id < vocab_size; });
+    std::ranges::copy(eos_tokens(config, vocab_size), std::back_inserter(tokens));
   }
   std::ranges::sort(tokens);
   tokens.erase(std::unique(tokens.begin(), tokens.end()), tokens.end());
@@ -128,8 +143,12 @@ void check_request(const GenerationRequest& request, const ModelLimits& limits) 
   const GenerationOptions& options = request.options;
   if (request.prompts.empty()) refuse("prompt", "is required");
   check_range<std::int64_t>("n", options.n, 1, kMaxChoicesPerPrompt);
-  check_count("prompt", request.prompts.size() * options.n, kMaxChoices, "prompts times n");
+  if (request.pooling == scheduler::Pooling::kNone) {
+    check_count("prompt", request.prompts.size() * options.n, kMaxChoices, "prompts times n");
+  }
   check_lengths(request);
+  check_thinking_budget(request);
+  check_format(options.format);
   check_sampling_ranges(options);
   if (limits.max_logprobs == 0) check_logits_stay_hidden(options);
   check_logit_bias(options.logit_bias, limits.vocab_size);
@@ -150,6 +169,12 @@ std::vector<TokenId> checked_token_ids(const RawTokenIds& ids, int vocab_size,
                                        std::string_view field) {
   for (const std::int64_t id : ids) check_token_id(field, id, vocab_size);
   return {ids.begin(), ids.end()};
+}
+
+std::vector<TokenId> eos_tokens(const GenerationConfig& config, int vocab_size) {
+  std::vector<TokenId> tokens = config.eos_tokens;
+  std::erase_if(tokens, [&](TokenId id) { return id >= vocab_size; });
+  return tokens;
 }
 
 scheduler::SamplingParams resolve_sampling(const GenerationOptions& options,
@@ -183,8 +208,9 @@ int fit_to_context(std::vector<TokenId>& prompt, std::string_view field,
                    int max_model_len) {
   if (prompt.empty()) refuse(field, "must have at least one token");
   const GenerationOptions& options = request.options;
-  const std::int64_t needed =
-      options.max_tokens.value_or(std::max<std::int64_t>(options.min_tokens, 1));
+  const std::int64_t least = std::max<std::int64_t>(options.min_tokens, 1);
+  const std::int64_t most = options.max_tokens.value_or(least);
+  const std::int64_t needed = request.cut_max_tokens_to_fit ? std::min(least, most) : most;
 
   if (const auto asked = request.truncate_prompt_tokens) {
     const std::int64_t keep = *asked == -1 ? max_model_len - needed : *asked;
@@ -198,9 +224,9 @@ int fit_to_context(std::vector<TokenId>& prompt, std::string_view field,
                        "This model's maximum context length is {} tokens, but the request has {} "
                        "tokens of input and needs room for {} of output. Shorten the input{}.",
                        max_model_len, prompt.size(), needed,
-                       room > 0 && options.max_tokens ? " or lower max_tokens" : "");
+                       room >= least ? " or lower max_tokens" : "");
   }
-  if (options.max_tokens) return static_cast<int>(*options.max_tokens);
+  if (options.max_tokens) return static_cast<int>(std::min(most, room));
   const int wanted =
       defaults.max_tokens.value_or(request.default_max_tokens.value_or(max_model_len));
   return static_cast<int>(std::clamp<std::int64_t>(wanted, needed, room));

@@ -20,6 +20,7 @@ inline constexpr std::size_t kMaxStopStrings = 256;
 inline constexpr std::size_t kMaxStopStringBytes = 1024;
 inline constexpr std::size_t kMaxStopTokens = 1024;
 inline constexpr std::size_t kMaxLogitBiases = 8192;
+inline constexpr std::size_t kMaxFormatChoices = 10'000;
 inline constexpr std::size_t kMaxCacheSaltBytes = 1024;
 
 struct ModelLimits {
@@ -40,6 +41,9 @@ std::vector<TokenId> checked_token_ids(const RawTokenIds& ids, int vocab_size,
 // Fills in the defaults of checked options. The seed and the choice are left to the caller.
 scheduler::SamplingParams resolve_sampling(const GenerationOptions& options,
                                            const GenerationConfig& config, int vocab_size);
+
+// The model's end tokens that it can give.
+std::vector<TokenId> eos_tokens(const GenerationConfig& config, int vocab_size);
 
 // Truncates `prompt` if the request asks for that, and returns how many tokens may follow it.
 // `field` is where the prompt came from.

@@ -51,7 +51,9 @@ constexpr auto kHarmless = std::to_array<Topic>({
      "disable-log-requests disable-log-stats uvicorn-log-level= max-log-len= "
      "disable-access-log-for-endpoints="},
     {"this is always on",
-     "enable-prompt-tokens-details enable-request-id-headers enable-tokenizer-info-endpoint"},
+     "enable-prompt-tokens-details enable-request-id-headers enable-tokenizer-info-endpoint "
+     "enable-auto-tool-choice enable-reasoning"},
+    {"one engine enforces every format", "guided-decoding-backend="},
     {"there are no such routes",
      "enable-sleep-mode enable-server-load-tracking disable-fastapi-docs"},
     {"no spans are exported", "otlp-traces-endpoint= collect-detailed-traces=..."},
@@ -59,11 +61,9 @@ constexpr auto kHarmless = std::to_array<Topic>({
 
 // Clients would get other answers, or go without something that they rely on.
 constexpr auto kMissing = std::to_array<Topic>({
-    {"tool calls and structured output are not implemented",
-     "tool-call-parser enable-auto-tool-choice tool-parser-plugin tool-server "
-     "structured-outputs-config guided-decoding-backend"},
-    {"reasoning is not split from the answer",
-     "reasoning-parser reasoning-parser-plugin reasoning-config enable-reasoning"},
+    {"the client runs its own tools", "tool-server"},
+    {"leave the tools out of such a request", "exclude-tools-when-tool-choice-none"},
+    {"the markers of reasoning come from the template or --reasoning-parser", "reasoning-config"},
     {"LoRA adapters cannot be loaded",
      "enable-lora lora-modules max-loras max-lora-rank max-cpu-loras lora-dtype"},
     {"the KV cache is not shared with other servers", "kv-transfer-config kv-events-config"},
@@ -74,10 +74,11 @@ constexpr auto kMissing = std::to_array<Topic>({
     {"models run as their configs describe them; see --hf-overrides",
      "rope-scaling rope-theta disable-sliding-window hf-config-path calculate-kv-scales "
      "attention-config quantization-config"},
-    {"no Python runs here", "logits-processors middleware worker-cls scheduler-cls"},
-    {"only text is generated, from text or token ids",
-     "pooler-config enable-prompt-embeds skip-tokenizer-init"},
-    {"set it in each request", "return-tokens-as-token-ids enable-force-include-usage"},
+    {"no Python runs here",
+     "logits-processors middleware worker-cls scheduler-cls tool-parser-plugin "
+     "reasoning-parser-plugin"},
+    {"prompts are text or token ids", "enable-prompt-embeds skip-tokenizer-init"},
+    {"set it in each request", "return-tokens-as-token-ids"},
     {"routes are served at the root of a TCP port", "root-path uds"},
     {"certificates are read once, and ciphers are OpenSSL's defaults",
      "enable-ssl-refresh ssl-ciphers"},
@@ -101,9 +102,6 @@ constexpr auto kFixed = std::to_array<Fixed>({
     {"cpu-offload-gb", "0", "only experts can be kept in host memory, by --offload-experts"},
     {"tokenizer-mode", "auto hf", "only tokenizer.json is read"},
     {"config-format", "auto hf", "only config.json is read"},
-    {"runner", "auto generate", "models only generate"},
-    {"task", "auto generate", "models only generate"},
-    {"convert", "auto none", "models only generate"},
     {"chat-template-content-format", "auto", "content takes the form that the template reads"},
     {"logprobs-mode", "raw_logprobs", "logprobs come before bias, penalties and temperature"},
     {"response-role", "assistant", "replies have one role"},

@@ -49,7 +49,8 @@ class Value {
     if (*this) target = as<T>();
   }
 
-  std::string dump() const;  // with keys in the client's order
+  const std::string& path() const { return path_; }  // as in "messages[0].role"
+  std::string dump() const;                          // with keys in the client's order
 
   // Throws "<path> <complaint>", as in "messages[0].role is required".
   [[noreturn]] void refuse(std::string_view complaint) const;

@@ -44,8 +44,15 @@ class Writer {
   void value(const char* text) { value(std::string_view(text)); }
   void value(std::nullptr_t) { raw("null"); }
   void value(double number);  // must be finite; reads back to the same bits
-  void value(std::integral auto number) { integer(static_cast<std::int64_t>(number)); }
-  void value(bool) = delete;
+  // A template, so that no pointer converts to it.
+  template <std::integral T>
+  void value(T number) {
+    if constexpr (std::same_as<T, bool>) {
+      raw(number ? "true" : "false");
+    } else {
+      integer(static_cast<std::int64_t>(number));
+    }
+  }
   void value(std::span<const std::int32_t> numbers);
   void raw(std::string_view json);
 

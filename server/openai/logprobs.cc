@@ -135,18 +135,21 @@ void LogprobWriter::write_prompt(json::Writer& out, std::span<const TokenScore> 
                                  std::size_t alternatives) const {
   const auto positions = out.array();
   out.value(nullptr);
-  for (const TokenScore& score : scores) {
-    const auto position = out.object();
-    std::size_t rank = 0;
-    for (const Logprob& logprob : listed(score, alternatives)) {
-      const auto entry = out.object(std::to_string(logprob.token));
-      out.field("logprob", number(logprob));
-      out.field("decoded_token", name(logprob.token));
-      if (++rank <= alternatives) {
-        out.field("rank", rank);
-      } else {
-        out.field("rank", nullptr);
-      }
+  for (const TokenScore& score : scores) write_ranked(out, score, alternatives);
+}
+
+void LogprobWriter::write_ranked(json::Writer& out, const TokenScore& score,
+                                 std::size_t alternatives) const {
+  const auto position = out.object();
+  std::size_t rank = 0;
+  for (const Logprob& logprob : listed(score, alternatives)) {
+    const auto entry = out.object(std::to_string(logprob.token));
+    out.field("logprob", number(logprob));
+    out.field("decoded_token", name(logprob.token));
+    if (++rank <= alternatives) {
+      out.field("rank", rank);
+    } else {
+      out.field("rank", nullptr);
     }
   }
 }

@@ -28,6 +28,8 @@ class LogprobWriter {
 
   void write_prompt(json::Writer& out, std::span<const TokenScore> scores,
                     std::size_t alternatives) const;
+  // One position of that.
+  void write_ranked(json::Writer& out, const TokenScore& score, std::size_t alternatives) const;
 
  private:
   std::string name(TokenId token) const;

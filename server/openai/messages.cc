@@ -1,6 +1,5 @@
 #include "base/error.h"
 #include "server/excerpt.h"
-#include "server/json/writer.h"
 #include "server/openai/requests.h"
 #include "server/validation.h"
 
@@ -15,18 +14,6 @@ std::string parse_part(const json::Value& part) {
   }
   if (type == "refusal") return part["refusal"].as<std::string>();
   part["type"].refuse(fmt::format("\"{}\" is not supported; send text only", excerpt(type)));
-}
-
-std::vector<std::string> parse_content(const json::Value& content, Role role) {
-  if (content.is_string()) return {content.as<std::string>()};
-  const bool may_be_absent = role == Role::kAssistant || role == Role::kTool;
-  if (!content.is_array() && (content || !may_be_absent)) {
-    content.refuse_type("a string or an array of parts");
-  }
-  std::vector<std::string> parts;
-  parts.reserve(content.size());
-  for (std::size_t i = 0; i < content.size(); ++i) parts.push_back(parse_part(content.item(i)));
-  return parts;
 }
 
 ToolCall parse_function(const json::Value& function) {
@@ -63,23 +50,47 @@ Message parse_message(const json::Value& source) {
   return message;
 }
 
-// As in vLLM, reasoning_effort is a template variable, which most templates do not read.
-std::string template_variables(const json::Value& body) {
-  const json::Value kwargs = body["chat_template_kwargs"];
-  const json::Value effort = body["reasoning_effort"];
-  if (!kwargs && !effort) return "";
-  return json::write_object([&](json::Writer& out) {
-    if (effort && !kwargs["reasoning_effort"]) {
-      out.field("reasoning_effort", effort.as<std::string>());
-    }
-    for (const auto& [name, value] : kwargs.members()) out.key(name).raw(value.dump());
-  });
+void check_is_function(const json::Value& holder) {
+  const auto type = holder["type"].optional<std::string>().value_or("function");
+  if (type == "function") return;
+  holder["type"].refuse(fmt::format(R"("{}" is not supported; use "function")", excerpt(type)));
+}
+
+std::string parse_tools(const json::Value& tools) {
+  for (std::size_t i = 0; i < tools.size(); ++i) check_is_function(tools.item(i));
+  return tools.size() == 0 ? "" : tools.dump();
+}
+
+ToolChoice parse_tool_choice(const json::Value& field) {
+  using enum ToolChoice::Mode;
+  if (field.is_object()) {
+    check_is_function(field);
+    return {.mode = kNamed, .name = field["function"]["name"].as<std::string>()};
+  }
+  const std::string word = field.is_string() ? field.as<std::string>() : "";
+  if (!field || word == "auto") return {.mode = kAuto};
+  if (word == "none") return {.mode = kNone};
+  if (word == "required") return {.mode = kRequired};
+  field.refuse(fmt::format(R"(must be "none", "auto", "required" or name a function, not {})",
+                           excerpt(field.dump())));
 }
 
 }  // namespace
 
+std::vector<std::string> parse_content(const json::Value& content, Role role) {
+  if (content.is_string()) return {content.as<std::string>()};
+  const bool may_be_absent = role == Role::kAssistant || role == Role::kTool;
+  if (!content.is_array() && (content || !may_be_absent)) {
+    content.refuse_type("a string or an array of parts");
+  }
+  std::vector<std::string> parts;
+  parts.reserve(content.size());
+  for (std::size_t i = 0; i < content.size(); ++i) parts.push_back(parse_part(content.item(i)));
+  return parts;
+}
+
 Conversation parse_conversation(const json::Value& body) {
-  for (const char* name : {"tools", "functions", "documents", "chat_template"}) {
+  for (const char* name : {"functions", "documents", "chat_template"}) {
     refuse_if_used(body[name]);
   }
   const json::Value messages = body["messages"];
@@ -96,7 +107,14 @@ Conversation parse_conversation(const json::Value& body) {
   body["continue_final_message"].read(conversation.continue_final_message);
   conversation.add_generation_prompt = !conversation.continue_final_message;
   body["add_generation_prompt"].read(conversation.add_generation_prompt);
-  conversation.chat_template_kwargs = template_variables(body);
+  if (const json::Value kwargs = body["chat_template_kwargs"]) {
+    if (!kwargs.is_object()) kwargs.refuse_type("an object");
+    conversation.chat_template_kwargs = kwargs.dump();
+  }
+  body["reasoning_effort"].read(conversation.reasoning_effort);
+  conversation.tools = parse_tools(body["tools"]);
+  conversation.tool_choice = parse_tool_choice(body["tool_choice"]);
+  body["parallel_tool_calls"].read(conversation.tool_choice.parallel);
   return conversation;
 }
 

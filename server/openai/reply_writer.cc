@@ -10,12 +10,37 @@ const char* object_name(Api api, bool stream) {
   return stream ? "chat.completion.chunk" : "chat.completion";
 }
 
+const char* name_of(FinishReason reason) {
+  switch (reason) {
+    case FinishReason::kStop: return "stop";
+    case FinishReason::kLength: return "length";
+    case FinishReason::kToolCalls: break;
+  }
+  return "tool_calls";
+}
+
+void write_tool_calls(json::Writer& out, std::span<const ToolCallDelta> calls, bool stream) {
+  const auto list = out.array("tool_calls");
+  for (const ToolCallDelta& call : calls) {
+    const auto item = out.object();
+    const bool begins = !call.id.empty();
+    if (stream) out.field("index", call.index);
+    if (begins) {
+      out.field("id", call.id);
+      out.field("type", "function");
+    }
+    const auto function = out.object("function");
+    if (begins) out.field("name", call.name);
+    out.field("arguments", call.arguments);
+  }
+}
+
 void write_ending(json::Writer& out, const Delta& delta) {
   if (!delta.finish_reason) {
     out.field("finish_reason", nullptr);
     return;
   }
-  out.field("finish_reason", delta.finish_reason == FinishReason::kStop ? "stop" : "length");
+  out.field("finish_reason", name_of(*delta.finish_reason));
   if (const auto* text = std::get_if<std::string>(&delta.stop_reason)) {
     out.field("stop_reason", *text);
   } else if (const auto* token = std::get_if<TokenId>(&delta.stop_reason)) {
@@ -80,7 +105,13 @@ void ReplyWriter::write_message(json::Writer& out, const Delta& delta) {
   const auto message = out.object(options_.stream ? "delta" : "message");
   if (!role_written_[delta.index]) out.field("role", "assistant");
   role_written_[delta.index] = true;
-  out.field("content", delta.text);
+  if (!delta.reasoning.empty()) out.field("reasoning", delta.reasoning);
+  if (!delta.text.empty() || (delta.reasoning.empty() && delta.tool_calls.empty())) {
+    out.field("content", delta.text);
+  } else if (!options_.stream) {
+    out.field("content", nullptr);
+  }
+  if (!delta.tool_calls.empty()) write_tool_calls(out, delta.tool_calls, options_.stream);
   if (!options_.stream) out.field("refusal", nullptr);
 }
 
@@ -113,8 +144,13 @@ void ReplyWriter::write_usage(json::Writer& out) const {
   out.field("prompt_tokens", usage.prompt_tokens);
   out.field("completion_tokens", usage.completion_tokens);
   out.field("total_tokens", usage.total_tokens());
-  const auto details = out.object("prompt_tokens_details");
-  out.field("cached_tokens", usage.cached_tokens);
+  {
+    const auto details = out.object("prompt_tokens_details");
+    out.field("cached_tokens", usage.cached_tokens);
+  }
+  if (api_ != Api::kChat) return;
+  const auto details = out.object("completion_tokens_details");
+  out.field("reasoning_tokens", usage.reasoning_tokens);
 }
 
 }  // namespace sluice::server::openai

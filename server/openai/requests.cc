@@ -18,21 +18,12 @@ constexpr auto kUnsupportedFields = std::to_array<std::string_view>({
     "allowed_token_ids",
     "audio",
     "bad_words",
-    "grammar",
-    "guided_choice",
-    "guided_grammar",
-    "guided_json",
-    "guided_regex",
-    "json_schema",
     "kv_transfer_params",
     "logits_processors",
     "logprob_token_ids",
     "prompt_embeds",
     "repetition_detection",
-    "structural_tag",
-    "structured_outputs",
     "suffix",
-    "thinking_token_budget",
     "use_beam_search",
     "web_search_options",
 });
@@ -47,9 +38,7 @@ void allow_only(const json::Value& field, std::initializer_list<std::string_view
 
 void refuse_unsupported(const json::Value& body, std::int64_t n) {
   for (const std::string_view name : kUnsupportedFields) refuse_if_used(body[name]);
-  for (const char* name : {"tool_choice", "function_call"})
-    allow_only(body[name], {"none", "auto"});
-  allow_only(body["response_format"]["type"], {"text"});
+  allow_only(body["function_call"], {"none", "auto"});
   allow_only(body["truncation_side"], {"left"});
   const json::Value modalities = body["modalities"];
   for (std::size_t i = 0; i < modalities.size(); ++i) allow_only(modalities.item(i), {"text"});
@@ -85,41 +74,14 @@ std::vector<TokenBias> parse_logit_bias(const json::Value& field) {
   return biases;
 }
 
-GenerationOptions parse_options(const json::Value& body) {
-  GenerationOptions options;
-  body["n"].read(options.n);
-  body["max_tokens"].read(options.max_tokens);
-  body["max_completion_tokens"].read(options.max_tokens);
-  body["min_tokens"].read(options.min_tokens);
-  body["temperature"].read(options.temperature);
-  body["top_p"].read(options.top_p);
-  body["top_k"].read(options.top_k);
-  body["min_p"].read(options.min_p);
-  body["repetition_penalty"].read(options.repetition_penalty);
-  body["frequency_penalty"].read(options.frequency_penalty);
-  body["presence_penalty"].read(options.presence_penalty);
-  body["seed"].read(options.seed);
-  body["stop_token_ids"].read(options.stop_token_ids);
-  body["ignore_eos"].read(options.ignore_eos);
-  body["include_stop_str_in_output"].read(options.include_stop_str_in_output);
-  body["skip_special_tokens"].read(options.skip_special_tokens);
-  body["prompt_logprobs"].read(options.prompt_logprobs);
-  options.logit_bias = parse_logit_bias(body["logit_bias"]);
-  options.stop = parse_stop(body["stop"]);
-  return options;
-}
-
 ParsedRequest parse_common(const json::Value& body) {
   ParsedRequest parsed;
   GenerationRequest& request = parsed.generation;
-  request.options = parse_options(body);
-  refuse_unsupported(body, request.options.n);
-  body["model"].read(request.model);
+  read_shared_fields(body, request);
+  set_format(request.options, parse_response_format(body["response_format"]));
+  body["prompt_logprobs"].read(request.options.prompt_logprobs);
   body["add_special_tokens"].read(request.add_special_tokens);
-  body["truncate_prompt_tokens"].read(request.truncate_prompt_tokens);
   body["echo"].read(request.echo);
-  body["priority"].read(request.priority);
-  body["cache_salt"].read(request.cache_salt);
 
   ReplyOptions& reply = parsed.reply;
   body["stream"].read(reply.stream);
@@ -138,11 +100,45 @@ Prompt parse_prompt(const json::Value& field) {
   return field.as<std::string>();
 }
 
-std::vector<Prompt> parse_prompts(const json::Value& field) {
+}  // namespace
+
+void refuse_if_used(const json::Value& field) {
+  if (!field.is_blank()) field.refuse("is not supported by this server; leave it out");
+}
+
+GenerationOptions parse_options(const json::Value& body) {
+  GenerationOptions options;
+  body["n"].read(options.n);
+  body["max_tokens"].read(options.max_tokens);
+  body["max_completion_tokens"].read(options.max_tokens);
+  body["min_tokens"].read(options.min_tokens);
+  body["temperature"].read(options.temperature);
+  body["top_p"].read(options.top_p);
+  body["top_k"].read(options.top_k);
+  body["min_p"].read(options.min_p);
+  body["repetition_penalty"].read(options.repetition_penalty);
+  body["frequency_penalty"].read(options.frequency_penalty);
+  body["presence_penalty"].read(options.presence_penalty);
+  body["seed"].read(options.seed);
+  body["stop_token_ids"].read(options.stop_token_ids);
+  body["ignore_eos"].read(options.ignore_eos);
+  body["include_stop_str_in_output"].read(options.include_stop_str_in_output);
+  body["skip_special_tokens"].read(options.skip_special_tokens);
+  body["thinking_token_budget"].read(options.thinking_token_budget);
+  if (options.thinking_token_budget == -1) options.thinking_token_budget.reset();
+  body["include_reasoning"].read(options.include_reasoning);
+  read_structured_outputs(body, options);
+  options.logit_bias = parse_logit_bias(body["logit_bias"]);
+  options.stop = parse_stop(body["stop"]);
+  refuse_unsupported(body, options.n);
+  return options;
+}
+
+std::vector<Prompt> parse_prompts(const json::Value& field, std::size_t limit) {
   const bool is_batch = field.is_array() && field.size() > 0 && !field.item(0).is_number();
   if (!is_batch) return {parse_prompt(field)};
-  if (field.size() > kMaxChoices) {
-    field.refuse(fmt::format("may have at most {} prompts, not {}", kMaxChoices, field.size()));
+  if (field.size() > limit) {
+    field.refuse(fmt::format("may have at most {} prompts, not {}", limit, field.size()));
   }
   std::vector<Prompt> prompts;
   prompts.reserve(field.size());
@@ -150,10 +146,12 @@ std::vector<Prompt> parse_prompts(const json::Value& field) {
   return prompts;
 }
 
-}  // namespace
-
-void refuse_if_used(const json::Value& field) {
-  if (!field.is_blank()) field.refuse("is not supported by this server; leave it out");
+void read_shared_fields(const json::Value& body, GenerationRequest& request) {
+  request.options = parse_options(body);
+  body["model"].read(request.model);
+  body["truncate_prompt_tokens"].read(request.truncate_prompt_tokens);
+  body["priority"].read(request.priority);
+  body["cache_salt"].read(request.cache_salt);
 }
 
 ParsedRequest parse_chat_request(const json::Value& body) {
@@ -171,7 +169,8 @@ ParsedRequest parse_chat_request(const json::Value& body) {
 ParsedRequest parse_completion_request(const json::Value& body) {
   ParsedRequest parsed = parse_common(body);
   refuse_if_used(body["tools"]);
-  parsed.generation.prompts = parse_prompts(body["prompt"]);
+  allow_only(body["tool_choice"], {"none", "auto"});
+  parsed.generation.prompts = parse_prompts(body["prompt"], kMaxChoices);
   parsed.generation.default_max_tokens = kDefaultCompletionTokens;
   GenerationOptions& options = parsed.generation.options;
   options.logprobs = parsed.reply.logprobs = body["logprobs"].optional<std::int64_t>();

@@ -31,8 +31,27 @@ struct ParsedRequest {
 ParsedRequest parse_chat_request(const json::Value& body);
 ParsedRequest parse_completion_request(const json::Value& body);
 
-// The messages and the fields that steer the chat template.
+// The model, the sampling options and vLLM's extra fields, which every generating route takes.
+void read_shared_fields(const json::Value& body, GenerationRequest& request);
+
+// Parts of that: the options alone, and vLLM's structured_outputs with its older spellings.
+GenerationOptions parse_options(const json::Value& body);
+void read_structured_outputs(const json::Value& body, GenerationOptions& options);
+
+OutputFormat parse_response_format(const json::Value& field);
+OutputFormat parse_json_schema_format(const json::Value& holder);  // of "schema" and "strict"
+
+// Refuses a second format. Plain text is none.
+void set_format(GenerationOptions& options, OutputFormat format);
+
+// The messages, the tools and the fields that steer the chat template.
 Conversation parse_conversation(const json::Value& body);
+
+// A message's text: a string, or an array of parts.
+std::vector<std::string> parse_content(const json::Value& content, Role role);
+
+// A string, an array of token ids, or an array of at most `limit` of either.
+std::vector<Prompt> parse_prompts(const json::Value& field, std::size_t limit);
 
 // For a field that is not supported.
 void refuse_if_used(const json::Value& field);

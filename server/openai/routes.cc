@@ -4,6 +4,7 @@
 
 #include "server/json/reader.h"
 #include "server/json/writer.h"
+#include "server/openai/embeddings.h"
 #include "server/openai/generate.h"
 #include "server/openai/requests.h"
 #include "server/pipeline.h"
@@ -106,6 +107,7 @@ void add_routes(http::Router& router, Pipeline& pipeline) {
   post("/v1/completions", [&pipeline](const Request& request) {
     return generate(Api::kCompletions, pipeline, request);
   });
+  post("/v1/embeddings", [&pipeline](const Request& request) { return embed(pipeline, request); });
   get("/v1/models",
       [&pipeline, started](const Request&) { return list_models(pipeline, started); });
   get(std::string(kModelPrefix) + '*', [&pipeline, started](const Request& request) {
