@@ -14,6 +14,7 @@ include(cmake/toolchain.cmake)
 include(cmake/cuda.cmake)
 include(cmake/targets.cmake)
 find_package(PkgConfig REQUIRED)
+add_subdirectory(cmake/xgrammar)
 
 # In the order of the one-way includes: a folder may use only folders above it.
 foreach(folder base text kernels scheduler proto engine server cli)

@@ -4,6 +4,7 @@ include(GNUInstallDirs)
 
 install(TARGETS sluice_cli COMPONENT program)
 install(FILES README.md LICENSE TYPE DOC COMPONENT program)
+install(FILES ${SLUICE_XGRAMMAR_NOTICE} TYPE DOC RENAME NOTICE.xgrammar COMPONENT program)
 install(DIRECTORY docs configs TYPE DOC COMPONENT program)
 
 set(private_libraries lib/sluice)

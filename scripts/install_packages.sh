@@ -13,7 +13,7 @@ declare -A groups=(
     coinor-libcbc-dev libcli11-dev libcurl4-openssl-dev|libcurl4-gnutls-dev libgloo-dev
     libgrpc++-dev libpcre2-dev
     libprotobuf-dev libspdlog-dev libssl-dev libutf8proc-dev libyaml-cpp-dev nlohmann-json3-dev
-    prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc zlib1g-dev"
+    prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc python3-venv zlib1g-dev"
   [deb]="dpkg-dev file make"
   [python]="python3 python3-venv"
   [lint]="clang-format-19 clang-tidy-22|clang-tidy-19"
