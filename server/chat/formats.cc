@@ -168,7 +168,7 @@ constexpr std::array kReasoningFormats{
                     .answer_close = "</response>"},
     ReasoningFormat{.parsers = "qwen3 deepseek_r1 deepseek_v3 deepseek_v4 glm45 glm47 holo2 "
                                "kimi_k2 mimo minimax_m2 nemotron_v3 olmo3 step3 step3p5",
-                    .sign = "<think>",
+                    .sign = "think>",  // some spell only one of the two
                     .open = "<think>",
                     .close = "</think>"},
 };

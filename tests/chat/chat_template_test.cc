@@ -11,6 +11,10 @@ namespace sluice::server {
 namespace {
 
 using enum Role;
+using Start = ReplySyntax::Start;
+
+constexpr const char* kTools = R"([{"type": "function", "function": {"name": "f"}}])";
+constexpr const char* kListsTools = "{{ tools | tojson if tools and loop.first }}";
 
 // A template that prints each message as [role:...], after running `guard` on it.
 ChatTemplate printing(const std::string& guard = "", const std::string& body = "{{ m.content }}") {
@@ -148,15 +152,153 @@ TEST_CASE("reasoning goes under the key that the template reads") {
         "[user:a][assistant:hm b]>");
 }
 
+TEST_CASE("reasoning becomes a part for a template that reads only that") {
+  Conversation chat = chat_of({kUser, kAssistant});
+  chat.messages[1].reasoning = "hm ";
+  CHECK(printing("",
+                 "{% if m.content is string %}{{ m.content }}{% else %}{% for p in m.content %}"
+                 "{{ p.thinking }}{{ p.text }}{% endfor %}{% endif %}")
+            .render(chat)
+            .text == "[user:a][assistant:hm b]>");
+}
+
+// A template that lists the tools, and prints each call as `call`.
+ChatTemplate calling(const std::string& call, const std::string& guard = "") {
+  return printing(kListsTools + guard,
+                  "{{ m.content }}{{ m.tool_call_id }}{% for c in m.tool_calls %}"
+                  "{% set name, json = c.function.name, c.function.arguments | tojson %}" +
+                      call + "{% endfor %}");
+}
+
+Conversation two_calls() {
+  Conversation chat = call_with("{}");
+  chat.tools = kTools;
+  chat.messages[1].tool_calls.push_back({"call_2", "g", "{}"});
+  chat.messages.insert(chat.messages.begin() + 2,
+                       {.role = kTool, .parts = {"d"}, .tool_call_id = "call_2"});
+  return chat;
+}
+
+TEST_CASE("the tool format is recognized from the template, and a flag overrides it") {
+  ChatTemplate spaced =
+      calling(R"(<tool_call> {"name":"{{name}}","arguments":{{json}} }</tool_call>)");
+  CHECK(spaced.render(two_calls()).reply.calls->name == "hermes");
+  CHECK(spaced.render(two_calls()).text.starts_with(kTools));
+  CHECK(spaced.render(chat_of({kUser})).reply.is_plain());
+
+  ChatTemplate listed =
+      calling(R"([TOOL_CALLS][{"name": "{{name}}", "arguments": {{json}}, "id": "{{c.id}}"}])");
+  listed.set_parsers("mistral", "auto");
+  CHECK(listed.render(two_calls()).reply.calls->name == "mistral_nemo");
+  spaced.set_parsers("mistral", "deepseek_r1");
+  CHECK(spaced.render(two_calls()).reply.calls->name == "mistral");
+  CHECK(spaced.render(two_calls()).reply.reasoning->open == "<think>");
+  CHECK_THROWS_WITH(spaced.set_parsers("x", ""), ContainsSubstring("--tool-call-parser x is not"));
+  CHECK_THROWS_WITH(spaced.set_parsers("", "x"), ContainsSubstring("--reasoning-parser x is not"));
+}
+
+TEST_CASE("a template with no tools, or with an unknown format, gets the generic one") {
+  Conversation chat = call_with("{}");
+  chat.tools = kTools;
+  chat.messages.insert(chat.messages.begin(), {.role = kSystem, .parts = {"s"}});
+  for (const ChatTemplate& chat_template : {printing(), calling("{{name}}({{json}})")}) {
+    const std::string text = chat_template.render(chat).text;
+    CHECK(text.starts_with("[system:s\n\nYou can call these tools"));
+    CHECK_THAT(text, ContainsSubstring("\n{\"name\": \"f\"}\n"));
+    CHECK(text.ends_with(
+        "[user:a][assistant:<tool_call>\n{\"name\": \"f\", \"arguments\": {}}\n</tool_call>]"
+        "[user:<tool_response>\nc\n</tool_response>]>"));
+  }
+  chat.tool_choice.mode = ToolChoice::Mode::kNone;
+  CHECK(printing().render(chat).text.starts_with("[system:s][user:a]"));
+}
+
+TEST_CASE("parallel calls are replayed one by one to a template that takes no more") {
+  const ChatTemplate single = calling(R"({"name": "{{name}}", "parameters": {{json}}})",
+                                      raise_if("m.tool_calls | length > 1"));
+  CHECK(single.render(two_calls())
+            .text.ends_with(R"([assistant:{"name": "f", "parameters": {}}][tool:ccall_1])"
+                            R"([assistant:{"name": "g", "parameters": {}}][tool:dcall_2]>)"));
+}
+
+TEST_CASE("call ids are numbered for a format whose id is the name") {
+  const std::string text = calling(
+                               "<|tool_calls_section_begin|><|tool_call_begin|>{{c.id}}"
+                               "<|tool_call_argument_begin|>{{json}}<|tool_call_end|>")
+                               .render(two_calls())
+                               .text;
+  CHECK(text.ends_with("[tool:dfunctions.g:1][tool:cfunctions.f:0]>"));
+}
+
+TEST_CASE("bad tools are refused with the field at fault") {
+  Conversation chat = chat_of({kUser});
+  const auto field = [&](const std::string& tools) {
+    chat.tools = tools;
+    const std::string message = refusal(printing(), chat);
+    return message.substr(0, message.find(':'));
+  };
+  CHECK(field("[1]") == "tools[0].function");
+  CHECK(field(R"([{"function": {"name": "a b"}}])") == "tools[0].function.name");
+  for (const std::string key : {"description", "parameters", "strict"}) {
+    CHECK(field(R"([{"function": {"name": "f", ")" + key + "\": 1}}]") ==
+          "tools[0].function." + key);
+  }
+  CHECK(field(R"([{"function": {"name": "f"}}, {"function": {"name": "f"}}])") == "tools");
+  chat.tool_choice = {.mode = ToolChoice::Mode::kNamed, .name = "g"};
+  CHECK(field(kTools) == "tool_choice");
+  chat.tool_choice.mode = ToolChoice::Mode::kRequired;
+  CHECK(field("[]") == "tool_choice");
+}
+
+ChatTemplate opening_with(const std::string& opening) {
+  return ChatTemplate("{# <think> #}{% for m in messages %}{{ m.content }};{% endfor %}" + opening);
+}
+
+TEST_CASE("the reply starts where the prompt leaves off") {
+  Conversation chat = chat_of({kAssistant, kUser});
+  chat.messages[0].parts = {"<think>never closed"};
+  CHECK(opening_with("").render(chat).reply.start == Start::kUndecided);
+  CHECK(opening_with("<think>\n").render(chat).reply.start == Start::kReasoning);
+  CHECK(opening_with("<think></think>\n\n").render(chat).reply.start == Start::kAnswer);
+
+  chat = chat_of({kUser, kAssistant});
+  chat.continue_final_message = true;
+  chat.add_generation_prompt = false;
+  const auto after = [&](const char* prefill) {
+    chat.messages[1].parts = {prefill};
+    const ReplySyntax reply = opening_with("").render(chat).reply;
+    return std::pair(reply.start, reply.answer_so_far);
+  };
+  CHECK(after("<think>a") == std::pair(Start::kReasoning, std::string()));
+  CHECK(after("<think>a</think>\n") == std::pair(Start::kAnswer, std::string()));
+  CHECK(after("<think>a</think>\n{ ") == std::pair(Start::kMidAnswer, std::string("{ ")));
+}
+
+TEST_CASE("the thinking switch and the effort yield only to chat_template_kwargs") {
+  ChatTemplate shown = opening_with("{{ enable_thinking }},{{ thinking }},{{ reasoning_effort }}");
+  Conversation chat = chat_of({kUser});
+  CHECK(shown.render(chat).text == "a;,,");
+  shown.set_default_kwargs(R"({"enable_thinking": false})");
+  chat.reasoning_effort = "max";
+  CHECK(shown.render(chat).text == "a;True,True,max");
+  chat.reasoning_effort = "none";
+  CHECK(shown.render(chat).text == "a;False,False,none");
+  CHECK(opening_with("<think>").render(chat).text == "a;<think></think>");
+  CHECK(opening_with("<think>").render(chat).reply.start == Start::kAnswer);
+  chat.chat_template_kwargs = R"({"enable_thinking": true})";
+  shown.set_parsers("", "openai_gptoss");
+  CHECK(shown.render(chat).text == "a;True,,low");
+}
+
 TEST_CASE("all text but the assistant's and the template's is the client's") {
   Conversation chat = chat_of({kSystem, kUser, kAssistant, kTool});
   chat.messages[1].name = "n";
   chat.chat_template_kwargs = R"({"extra": {"x": "k"}})";
-  chat.tools = R"(["t"])";
+  chat.tools = R"([{"function": {"name": "t"}}])";
   const ChatPrompt prompt =
       ChatTemplate(
           "{{ bos_token }}{% for m in messages %}{{ m.name }}-{{ m.content }}-{% endfor %}"
-          "{{ extra.x if extra }}-{{ tools[0] }}",
+          "{{ extra.x if extra }}-{{ tools[0].function.name }}{# <|tool_call|> #}",
           {{"bos_token", "^"}})
           .render(chat);
   CHECK(prompt.text == "^-a-n-b--c--d-k-t");
@@ -221,7 +363,7 @@ TEST_CASE("the tool_use template serves requests that have tools") {
   Conversation chat = chat_of({kUser});
   chat.tools = "[]";
   CHECK(loaded.render(chat).text == "plain");
-  chat.tools = "[{}]";
+  chat.tools = kTools;
   CHECK(loaded.render(chat).text == "tools");
 }
 

@@ -185,6 +185,7 @@ def test_tool_calls_reach_the_template_as_objects(probe, source, folder):
     assert "RESULT" in ours
     assert "None" not in ours.replace("x:None", "")  # Gemma 4's spelling of a null argument
     if "tool_calls" not in source:
+        assert json.dumps({"name": "weather", "arguments": ARGUMENTS}, ensure_ascii=False) in ours
         return
     id = "call_0123456789" if "length 9" not in source else ours.split('"id": "')[1][:9]
     expected = [
@@ -200,6 +201,9 @@ def test_tool_calls_reach_the_template_as_objects(probe, source, folder):
         )
         for content in ["", None]
     ]
+    if "You can call these tools" in ours:  # the template renders calls, but lists no tools
+        assert not any("forecast" in text for text in expected if text)
+        ours = prompt(probe, folder, *tool_turns(json.dumps(ARGUMENTS))).text
     assert ours in expected
 
 
@@ -210,7 +214,7 @@ def test_any_arguments_are_valid_history(probe, source, folder):
     assert prompt(probe, folder, *tool_turns("{}", "")).text == empty
     for arguments in ['{"BROKEN', '["BROKEN"]', "BROKEN" + "[" * 1000]:
         text = prompt(probe, folder, *tool_turns(arguments)).text
-        assert ("BROKEN" in text) == ("tool_calls" in source)
+        assert "BROKEN" in text
 
 
 @pytest.mark.parametrize("role", ["system", "developer"])
@@ -248,7 +252,9 @@ def test_reasoning_finds_its_field(probe, source, folder):
     chat = tool_turns("{}")
     chat[1]["reasoning"] = "THOUGHT"
     text = prompt(probe, folder, *chat, chat_template_kwargs='{"enable_thinking": true}').text
-    assert ("THOUGHT" in text) == ("reasoning_content" in source or "message.thinking" in source)
+    assert ("THOUGHT" in text) == any(
+        field in source for field in ["reasoning_content", "message.thinking", "block['thinking']"]
+    )
 
 
 def test_exactly_client_text_is_marked(probe, folder):

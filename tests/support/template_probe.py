@@ -14,6 +14,7 @@ class Rendered:
     text: str | None = None
     spans: list[list[int]] = field(default_factory=list)
     error: str | None = None
+    parsed: dict | None = None
 
     def client_text(self) -> str:
         data = self.text.encode()
@@ -45,6 +46,7 @@ class TemplateProbe:
     def render(self, template: str, variables: dict) -> Rendered:
         return self._ask(template=template, variables=variables)
 
-    def chat(self, folder: Path, messages: list[dict], **options) -> Rendered:
+    def chat(self, folder: Path, messages: list[dict], reply=None, **options) -> Rendered:
         options = {"add_generation_prompt": True, **options}
-        return self._ask(folder=str(folder), conversation={"messages": messages, **options})
+        conversation = {"messages": messages, **options}
+        return self._ask(folder=str(folder), conversation=conversation, reply=reply)

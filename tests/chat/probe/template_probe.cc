@@ -2,11 +2,13 @@
 // output is {"text": ..., "spans": [[begin, end], ...]} or {"error": ...}.
 //   {"template": ..., "variables": {...}}     plain Jinja; the variables count as client text
 //   {"folder": ..., "conversation": {...}}    a model's ChatTemplate; the keys are Conversation's
+// With a "reply" beside the conversation, the output also says how that text is "parsed".
 #include <iostream>
 #include <map>
 #include <string>
 
 #include "server/chat/chat_template.h"
+#include "tests/chat/parsing.h"
 #include "text/jinja/json.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/template.h"
@@ -50,7 +52,8 @@ server::ChatPrompt render_chat(const std::string& folder, const Value& object) {
       .add_generation_prompt = member(object, "add_generation_prompt").truthy(),
       .continue_final_message = member(object, "continue_final_message").truthy(),
       .chat_template_kwargs = string_at(object, "chat_template_kwargs"),
-      .tools = string_at(object, "tools")};
+      .tools = string_at(object, "tools"),
+      .reasoning_effort = string_at(object, "reasoning_effort")};
   for (const Value& message : list_at(object, "messages")) {
     conversation.messages.push_back(read_message(message));
   }
@@ -65,6 +68,22 @@ server::ChatPrompt render(const Value& request) {
   return {.text = std::string(text.view()), .client_spans = text.client_spans()};
 }
 
+Value parse(const server::ReplySyntax& syntax, const std::string& text) {
+  const sluice::test::ParsedReply reply = sluice::test::parse_pieces(syntax, {text});
+  std::vector<Value> calls;
+  calls.reserve(reply.calls.size());
+  for (const auto& [name, arguments] : reply.calls) {
+    calls.push_back(Value::list({Value::string(name), Value::string(arguments)}));
+  }
+  jinja::Dict parsed;
+  parsed.set("format", Value::string(syntax.calls != nullptr ? syntax.calls->name : ""));
+  parsed.set("reasoning", Value::string(reply.reasoning));
+  parsed.set("text", Value::string(reply.text));
+  parsed.set("calls", Value::list(std::move(calls)));
+  parsed.set("stable", Value::boolean(sluice::test::same_however_split(syntax, text)));
+  return Value::dict(std::move(parsed));
+}
+
 Value answer(const Value& request) {
   jinja::Dict reply;
   try {
@@ -76,6 +95,9 @@ Value answer(const Value& request) {
     }
     reply.set("text", Value::string(prompt.text));
     reply.set("spans", Value::list(std::move(spans)));
+    if (!member(request, "reply").is_absent()) {
+      reply.set("parsed", parse(prompt.reply, string_at(request, "reply")));
+    }
   } catch (const sluice::Error& error) {
     reply.set("error", Value::string(error.what()));
   }
