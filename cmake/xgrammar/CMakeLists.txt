@@ -63,3 +63,6 @@ target_compile_definitions(xgrammar PUBLIC
 # The linker drops the functions that call into the files left out.
 target_compile_options(xgrammar PRIVATE -w -ffunction-sections -fdata-sections)
 target_link_options(xgrammar INTERFACE LINKER:--gc-sections)
+if(SLUICE_SANITIZE MATCHES fuzzer)  # whose coverage tables keep every function
+  target_link_options(xgrammar INTERFACE LINKER:--unresolved-symbols=ignore-all)
+endif()

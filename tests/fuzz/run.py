@@ -89,12 +89,40 @@ def request_seeds():
     yield compact({"prompt": "a", "min_tokens": 1, "stop_token_ids": [2], "temperature": 1e-9})
 
 
+def schema_seeds():
+    text = {"type": "string", "minLength": 1, "maxLength": 20}
+    schemas = [
+        {"properties": {"a": text, "b": {"$ref": "#"}}, "required": ["a"], "maxProperties": 3},
+        {"patternProperties": {"^x": text}, "additionalProperties": {"enum": [1.5, "é", [{}]]}},
+        {"prefixItems": [{"format": "date"}], "items": {"pattern": "^[a-c]+$"}, "maxItems": 3},
+        {"allOf": [{"minimum": -2.5}, {"exclusiveMaximum": 70, "multipleOf": 0.5}]},
+        {"oneOf": [{"const": None}, {"$ref": "#/$defs/t"}], "$defs": {"t": text}},
+    ]
+    yield from (style + compact(schema) for style in [b"j", b"l", b"p", b"q"] for schema in schemas)
+
+
+def grammar_seeds():
+    yield rb"r^(?!a)(?<n>\d{1,3}|[^\sx-z]+?)*\u00e9.\p{Nd}?$"
+    yield b'groot ::= root "+" a | a # c\na ::= [0-9]{1,2} | "(" root ")" | b*\nb ::= "\\n" b | '
+    yield b'gstart: "a"i (b | /x+/s)~1..3 [INT]\n?b.2: "a".."c" start -> c\n%import common.INT'
+    tag = {"begin": "<f>", "content": {"type": "any_text"}, "end": ["</f>", "<|im_end|>"]}
+    yield b"t" + compact({"format": {"type": "triggered_tags", "triggers": ["<f"], "tags": [tag]}})
+    yield b"t" + compact({"structures": [tag | {"schema": {}}], "triggers": ["<"]})
+
+
+def reply_seeds():
+    yield from (bytes([index, index, 0, 255]) + b"a" for index in range(16))
+
+
 # The seeds, and the sources whose string literals are the parser's keywords.
 TARGETS = {
     "safetensors": (safetensors_seeds, ["engine/checkpoint/safetensors.cc"]),
     "gguf": (gguf_seeds, ["engine/checkpoint/gguf/config.cc", "text/tokenizer/gguf_*.cc"]),
     "tokenizer": (tokenizer_seeds, ["text/tokenizer/components.cc"]),
+    "schema": (schema_seeds, ["text/grammar/schema.cc", "text/grammar/formats.cc"]),
+    "grammar": (grammar_seeds, ["text/grammar/notation.cc", "text/grammar/structural_tag.cc"]),
     "jinja": (jinja_seeds, ["text/jinja/*.cc"]),
+    "reply": (reply_seeds, ["server/chat/formats.cc"]),
     "request": (request_seeds, ["server/openai/requests.cc", "server/openai/messages.cc"]),
 }
 

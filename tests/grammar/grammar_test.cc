@@ -88,6 +88,12 @@ TEST_CASE("strings are counted in characters, however they are spelled") {
         {R"("https://example.org/a?b=%20")"}, {R"("a b")"});
 }
 
+TEST_CASE("a length that a format never reaches costs nothing") {
+  check(schema(R"({"format": "hostname", "maxLength": 253, "type": "string"})"),
+        {R"("a-b.example")"}, {R"("a..b")"});
+  check(schema(R"({"enum": ["ab", "abc"], "maxLength": 2})"), {R"("ab")"}, {R"("abc")"});
+}
+
 TEST_CASE("bounds on numbers are exact") {
   check(schema(R"({"type": "number", "exclusiveMinimum": 1.1, "maximum": 20})"),
         {"1.2", "1.1001", "2", "20", "20.0"},
@@ -163,6 +169,7 @@ TEST_CASE("patterns") {
   check(pattern("(^a|b)c$|"), {"ac", "bc", ""}, {"c"});
   check_refused(pattern("a(b"), "regex: expected ), at column 4");
   check_refused(pattern(R"(\bword)"), "\\b is not supported");
+  check_refused(pattern("\xFF"), "not valid UTF-8");
   check_refused(pattern("(?<=a)b"), "lookbehind");
 }
 

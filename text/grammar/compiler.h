@@ -26,7 +26,7 @@ class Compiler {
   void warm_up();
 
   // Blocks for a bounded time, since the work is metered. Callers with equal descriptions share one
-  // compilation, at most two others run at once, and a cache hit waits for none.
+  // compilation, at most two run at once, and a cache hit waits for none.
   // Throws RequestError, with the field of the Source at fault.
   std::shared_ptr<const Grammar> compile(const Description& description);
 

@@ -7,6 +7,7 @@
 #include "text/grammar/regex.h"
 #include "text/grammar/schema_rules.h"
 #include "text/grammar/structural_tag.h"
+#include "text/utf8.h"
 
 namespace sluice::text::grammar {
 namespace {
@@ -26,6 +27,7 @@ class Lowering {
     const std::string& field = description.source.field;
     try {
       spend(2 * std::ssize(description.source.text));
+      if (!utf8::is_valid(description.source.text)) throw Error("not valid UTF-8");
       return lower_kind(description);
     } catch (const RequestError&) {
       throw;

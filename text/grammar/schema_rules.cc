@@ -140,7 +140,7 @@ class Writer {
     }
     Nfa other = Nfa::nothing();
     for (const auto& [keys, schemas] : all.others) {
-      const bool any_key = keys == any_text().determinized();
+      const bool any_key = complement(keys).empty();
       const Nfa key =
           bare_keys ? bare(keys) : string({any_key ? std::nullopt : std::optional(keys)});
       other |= before_key + key + after_key(schemas);

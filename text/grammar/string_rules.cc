@@ -1,15 +1,18 @@
 #include "text/grammar/string_rules.h"
 
 #include <algorithm>
+#include <set>
+#include <utility>
 
-#include "base/error.h"
+#include "text/grammar/budget.h"
 #include "text/grammar/regex.h"
 
 namespace sluice::text::grammar {
 namespace {
 
-// Of an automaton that both matches a pattern and counts.
+// An automaton that both matches a pattern and counts gets so many states, or else so long a count.
 constexpr int kMaxCountingStates = 4000;
+constexpr int kAlwaysCounted = 128;
 
 // A run up to this long is written out. A longer one is counted by the matcher.
 constexpr int kMaxUnrolled = 16;
@@ -54,14 +57,29 @@ std::optional<Run> long_run(const Strings& strings) {
   return longest > (wide ? 1 : kMaxUnrolled) ? run : std::nullopt;
 }
 
+// Whether some text is too long. One with as many characters as there are states can be any length.
+bool has_longer(const Dfa& dfa, Count length) {
+  if (!length.bounded()) return false;
+  std::set<int> reached = {0};
+  for (int read = 0; read <= std::min(length.max, dfa.size()) && !reached.empty(); ++read) {
+    for (const int state : std::exchange(reached, {})) {
+      spend(std::ssize(dfa.states[state].edges));
+      for (const Edge& edge : dfa.states[state].edges) reached.insert(edge.target);
+    }
+  }
+  return !reached.empty();
+}
+
 }  // namespace
 
 Dfa Strings::language() const {
   Dfa all = texts ? *texts : any_text().determinized();
-  if (length == Count()) return all;
+  Count needed{length.min, has_longer(all, length) ? length.max : kUnbounded};
+  if (needed == Count()) return all;
   // If any text is long enough, one is at most `all.size()` longer than it need be.
   const int affordable = std::max(length.min + all.size(), kMaxCountingStates / all.size());
-  return with_length(all, length & Count{0, std::max(affordable, 128)});
+  if (needed.bounded()) needed.max = std::min(needed.max, std::max(affordable, kAlwaysCounted));
+  return with_length(all, needed);
 }
 
 Nfa quoted(const Strings& strings, RuleBuilder& rules) {
