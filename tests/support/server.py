@@ -40,6 +40,20 @@ def copy_model(name, folder, **config_edits):
     return folder
 
 
+def slow_model_in(folder):
+    """Arguments for a Server that starts at once, but takes minutes to fill its context."""
+    copy_model(
+        "llama",
+        folder,
+        hidden_size=256,
+        head_dim=64,
+        num_key_value_heads=1,
+        num_hidden_layers=4,
+        max_position_embeddings=131072,
+    )
+    return folder, "--load-format", "dummy", "--max-num-batched-tokens", 64, "--threads", 1
+
+
 def scores(server):
     """The logprobs of a fixed prompt, by which to compare two servers."""
     prompt = list(range(5, 45))
