@@ -135,7 +135,14 @@ std::shared_ptr<const ReplyRules> Pipeline::rules_for(const ReplySyntax& syntax,
 }
 
 void Pipeline::warm_up() {
-  if (generates_text(*this)) workers_.post([this] { compiler_.warm_up(); });
+  if (!generates_text(*this)) return;
+  workers_.post([this] {
+    try {
+      compiler_.warm_up();
+    } catch (const std::exception& error) {
+      log::warning("structured output may not work with this tokenizer: {}", error.what());
+    }
+  });
 }
 
 Pipeline::Encoded Pipeline::encode(const Prompt& prompt,

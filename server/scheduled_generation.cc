@@ -21,7 +21,8 @@ std::optional<RequestError> failure_of(const scheduler::Output& output) {
       return RequestError(Fault::kInternal, "", "the model's logits held a NaN or an infinity");
     case kDeadEnd:
       return RequestError(Fault::kInvalid, "",
-                          "none of this model's tokens can continue the output in its format");
+                          "the output cannot go on in its format: none of the model's tokens fits, "
+                          "or the grammar is too ambiguous; simplify it");
     case kExecutorLost:
       return RequestError(Fault::kInternal, "", "the engine failed; see the server's log");
     case kCancelled:

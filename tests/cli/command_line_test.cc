@@ -65,6 +65,18 @@ TEST_CASE("serve reads a command line written for vLLM") {
   CHECK_FALSE(serve("m --grpc-port off").grpc);
 }
 
+TEST_CASE("serve reads vLLM's flags for tools, formats and embeddings") {
+  const ServeOptions options = serve(
+      "m --enable-auto-tool-choice --tool-call-parser hermes --convert embed --runner pooling "
+      "--structured-outputs-config.backend xgrammar --structured-outputs-config.reasoning_parser "
+      "qwen3 --structured-outputs-config.disable_any_whitespace true");
+  CHECK(options.model.tool_call_parser == "hermes");
+  CHECK(options.model.reasoning_parser == "qwen3");
+  CHECK_FALSE(options.pipeline.grammars.any_whitespace);
+  CHECK(options.model.embedding.convert);
+  CHECK(options.model.embedding.runner == server::Runner::kPooling);
+}
+
 TEST_CASE("vLLM's harmless flags each leave one notice") {
   const ServeOptions options = serve(
       "--trust_remote_code m -O3 -cc.pass_config.fuse=true -cc.mode 3 --block-size=32 -ep "
@@ -117,7 +129,11 @@ TEST_CASE("a bad flag is refused by name") {
       {"serve m --prot 1", "--prot is unknown; did you mean port?"},
       {"serve m --api-key --port 80", "--api-key needs a value"},
       {"serve m --api-key= --port 80", "--api-key must be"},
-      {"serve m --reasoning-parser qwen3", "--reasoning-parser is not supported"},
+      {"serve m --enable-lora", "--enable-lora is not supported"},
+      {"serve m --structured-outputs-config.enable_in_reasoning true",
+       "enable_in_reasoning is not supported"},
+      {"serve m --runner draft", "--runner must be auto or generate or pooling"},
+      {"serve m --pooler-config.pooling_type ALL", "pooling_type"},
       {"serve m --dtype int8", "--dtype must be auto or bfloat16"},
       {"serve m --hf-overrides [1]", "--hf-overrides must be a JSON object"},
       {"serve m --hf-overrides {'a':1}", "--hf-overrides must be a JSON object"},

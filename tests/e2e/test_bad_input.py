@@ -46,13 +46,8 @@ BAD_VALUES = {
 }
 
 UNSUPPORTED = [
-    ({"tools": [TOOL]}, "tools"),
-    ({"tool_choice": "required"}, "tool_choice"),
-    ({"tool_choice": TOOL}, "tool_choice"),
-    ({"response_format": {"type": "json_object"}}, "response_format.type"),
-    ({"response_format": {"type": "json_schema", "json_schema": {}}}, "response_format.type"),
-    ({"structured_outputs": {"regex": "a+"}}, "structured_outputs"),
-    ({"guided_choice": ["a"]}, "guided_choice"),
+    ({"function_call": {"name": "f"}}, "function_call"),
+    ({"structured_outputs": {"whitespace_pattern": " "}}, "structured_outputs.whitespace_pattern"),
     ({"use_beam_search": True}, "use_beam_search"),
     ({"best_of": 3}, "best_of"),
     ({"suffix": "x"}, "suffix"),
@@ -84,6 +79,9 @@ BAD_SHAPES = [
     (CHAT, {"logprobs": 1}, "logprobs"),
     (CHAT, {"top_logprobs": 2}, "top_logprobs"),
     (CHAT, {"logprobs": True, "top_logprobs": 21}, "top_logprobs"),
+    (COMPLETIONS, {"tools": [TOOL]}, "tools"),
+    (COMPLETIONS, {"tool_choice": "required"}, "tool_choice"),
+    (COMPLETIONS, {"thinking_token_budget": 5}, "thinking_token_budget"),
     (COMPLETIONS, {"prompt": None}, "prompt"),
     (COMPLETIONS, {"prompt": 5}, "prompt"),
     (COMPLETIONS, {"prompt": []}, "prompt"),
@@ -206,7 +204,7 @@ def mutated(body, rng):
     body = parent = copy.deepcopy(body)
     while True:
         key = rng.choice(list(parent) if isinstance(parent, dict) else range(len(parent)))
-        if not isinstance(parent[key], dict | list) or rng.random() < 0.3:
+        if not isinstance(parent[key], dict | list) or not parent[key] or rng.random() < 0.3:
             parent[key] = rng.choice(junk)
             return body
         parent = parent[key]
@@ -216,10 +214,14 @@ def test_mangled_requests_never_give_5xx_or_disturb_a_good_one(server):
     call = {"id": "c", "function": {"name": "f", "arguments": "{}"}}
     messages = [*user([{"type": "text", "text": "x"}])["messages"]]
     messages += [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "y"}]
+    schema = {"type": "array", "items": {"enum": [1]}, "minItems": 1}
     shared = {"n": 2, "stop": ["x"], "logit_bias": {"5": 1}, "echo": True, "prompt_logprobs": 1}
     shared |= {"stream": False, "stream_options": {"include_usage": True}, "min_tokens": 1}
+    shared |= {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
+    chat = {"messages": messages, "chat_template_kwargs": {"a": 1}, "logprobs": True}
+    chat |= {"tools": [TOOL], "tool_choice": TOOL, "thinking_token_budget": 1}
     bodies = {
-        CHAT: shared | {"messages": messages, "chat_template_kwargs": {"a": 1}, "logprobs": True},
+        CHAT: shared | chat,
         COMPLETIONS: shared | {"prompt": [[5, 6], "x"], "logprobs": 1, "truncate_prompt_tokens": 1},
     }
 

@@ -1,5 +1,6 @@
 """The gRPC service, through grpcio and stubs that are generated from proto/ as a user would."""
 
+import json
 import signal
 import subprocess
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
+from tests.support.embedder import TEXTS, vectors
 from tests.support.server import BINARY, MODELS, PATIENCE, Server, wait_for
 
 pytestmark = pytest.mark.grpc
@@ -23,6 +25,15 @@ SERVICE = "sluice.v1.Inference"
 TEXT = {"text": "The quick brown fox, café 🦊"}
 ENDLESS = {"max_tokens": 130_000, "ignore_eos": True}
 SHORT = {"max_tokens": 2, "ignore_eos": True}
+SCHEMA = {
+    "type": "object",
+    "properties": {"why": {"enum": ["rain", "sun"]}, "answer": {"type": "boolean"}},
+    "required": ["why", "answer"],
+    "additionalProperties": False,
+}
+FUNCTIONS = [{"name": name, "description": "Asks", "parameters": SCHEMA} for name in ("a", "b")]
+TOOLS = [function | {"parameters": json.dumps(SCHEMA)} for function in FUNCTIONS]
+HTTP_TOOLS = [{"type": "function", "function": function} for function in FUNCTIONS]
 
 
 def ids(*tokens):
@@ -196,6 +207,115 @@ def test_a_stream_folds_into_the_whole_reply(client, pb):
     assert first.id != whole.id
 
 
+@pytest.mark.parametrize(
+    ("ours", "over_http"),
+    [
+        ({"json": json.dumps(SCHEMA)}, {"json": SCHEMA}),
+        ({"json_object": True}, None),
+        ({"regex": "[0-9]{4}-[a-c]"}, None),
+        ({"choice": {"values": ["open", "shut"]}}, {"choice": ["open", "shut"]}),
+        ({"grammar": 'root ::= "gate " [0-9]'}, None),
+    ],
+)
+def test_structured_output_is_that_of_http(server, client, pb, ours, over_http):
+    options = {"seed": 3, "max_tokens": 80, "n": 2}
+    reply = client.generate(TEXT, options | {"structured_outputs": ours})
+    expected = server.complete(
+        TEXT["text"], **options, structured_outputs=over_http or ours, return_token_ids=True
+    )
+    assert_same_choices(pb, reply, expected, lambda choice: choice["text"])
+    assert reply.choices[0].text != client.generate(TEXT, options).choices[0].text
+
+
+@pytest.mark.parametrize(
+    ("ours", "over_http"),
+    [
+        ({"mode": "MODE_REQUIRED"}, "required"),
+        ({"name": "b"}, {"type": "function", "function": {"name": "b"}}),
+    ],
+)
+def test_a_forced_call_is_that_of_http_and_is_valid_as_history(server, client, pb, ours, over_http):
+    options = {"seed": 1, "max_tokens": 400}
+    prompt = chat(("user", "Is it wet?"), tools=TOOLS, tool_choice=ours, parallel_tool_calls=False)
+    [choice] = client.generate(prompt, options).choices
+    [expected] = server.chat(
+        "Is it wet?",
+        **options,
+        tools=HTTP_TOOLS,
+        tool_choice=over_http,
+        parallel_tool_calls=False,
+        return_token_ids=True,
+    )["choices"]
+    [call] = choice.tool_calls
+    assert list(choice.token_ids) == expected["token_ids"]
+    assert choice.finish_reason == pb.FINISH_REASON_TOOL_CALLS
+    assert call.name == ours.get("name", expected["message"]["tool_calls"][0]["function"]["name"])
+    assert list(json.loads(call.arguments)) == ["why", "answer"]
+
+    parts = [part for p in client.begin(prompt, options) for part in p.choices[0].tool_calls]
+    assert "".join(part.arguments for part in parts) == call.arguments
+    assert [part.name for part in parts if part.id or part.name] == [call.name]
+
+    prompt["chat"]["messages"] += [
+        {"role": "ROLE_ASSISTANT", "tool_calls": [call]},
+        {"role": "ROLE_TOOL", "tool_call_id": call.id, "content": "very"},
+    ]
+    expected["message"]["tool_calls"][0]["id"] = call.id
+    history = [
+        {"role": "user", "content": "Is it wet?"},
+        expected["message"],
+        {"role": "tool", "tool_call_id": call.id, "content": "very"},
+    ]
+    over_http = server.call("/tokenize", messages=history, tools=HTTP_TOOLS, tool_choice=over_http)
+    assert client.tokenize(prompt) == over_http["tokens"]
+
+
+def test_reasoning_is_split_and_budgeted(connect, tmp_path):
+    template = tmp_path / "thinker.jinja"
+    template.write_text(
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
+        "{% if add_generation_prompt %}<|im_start|>assistant\n<think>{% endif %}"
+    )
+    flags = "--chat-template", template, "--reasoning-parser", "deepseek_r1"
+    options = {"seed": 1, "max_tokens": 60, "thinking_token_budget": 5, "min_tokens": 5}
+    options["structured_outputs"] = {"regex": "yes|no"}
+    with Server("llama", *flags) as server, connect(server) as client:
+        reply = client.generate(chat(("user", "Well?")), options)
+        hidden = client.generate(chat(("user", "Well?")), options | {"include_reasoning": False})
+        expected = server.chat("Well?", **options)
+    assert reply.choices[0].text == hidden.choices[0].text in ("yes", "no")
+    assert reply.choices[0].reasoning == expected["choices"][0]["message"]["reasoning"] != ""
+    assert hidden.choices[0].reasoning == ""
+    details = expected["usage"]["completion_tokens_details"]
+    assert reply.usage.reasoning_tokens == details["reasoning_tokens"] >= 5
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"dimensions": 8, "normalize": False, "truncate_prompt_tokens": 6}]
+)
+def test_embeddings_have_the_bits_of_http(connect, embedder, pb, options):
+    with connect(embedder) as client:
+        reply = client.Embed(pb.EmbedRequest(inputs=[{"text": text} for text in TEXTS], **options))
+    got = bits([embedding.values for embedding in reply.embeddings])
+    assert got == vectors(embedder, **options).tobytes()
+    usage = embedder.call("/v1/embeddings", input=TEXTS, **options)["usage"]
+    assert (reply.model, reply.usage.prompt_tokens) == ("tiny", usage["prompt_tokens"])
+
+
+def test_each_kind_of_model_refuses_the_other_kind_of_call(connect, embedder, client, pb):
+    with fails(Code.INVALID_ARGUMENT, "--runner pooling"):
+        client.Embed(pb.EmbedRequest(inputs=[TEXT]))
+    with connect(embedder) as other:
+        info = other.GetModelInfo(pb.GetModelInfoRequest())
+        assert (info.generates_text, info.embedding_size) == (False, 40)
+        with fails(Code.INVALID_ARGUMENT, "only for embeddings"):
+            other.generate(TEXT)
+        with fails(Code.INVALID_ARGUMENT, "1 to 2048"):
+            other.Embed(pb.EmbedRequest())
+        with fails(Code.INVALID_ARGUMENT, "add_special_tokens"):
+            other.Embed(pb.EmbedRequest(inputs=[TEXT, TEXT | {"add_special_tokens": False}]))
+
+
 def test_many_calls_share_a_channel(client):
     calls = [client.begin(ids(5 + i % 50), SHORT | {"seed": 1}) for i in range(300)]
     answers = [[t for piece in call for t in piece.choices[0].token_ids] for call in calls]
@@ -242,6 +362,7 @@ def test_model_info(client, pb):
     assert (info.model, info.served_model_names) == ("tiny", ["tiny", "org/alias"])
     assert (info.max_model_len, info.vocab_size) == (2048, 411)
     assert sorted(info.eos_token_ids) == [401, 403]
+    assert (info.generates_text, info.embedding_size) == (True, 0)
 
 
 @pytest.mark.parametrize(
@@ -255,6 +376,14 @@ def test_model_info(client, pb):
         ({"chat": {"messages": [{"role": 99}]}}, {}, "messages[0].role"),
         (chat(("user", "a"), chat_template_kwargs="[1"), {}, "chat_template_kwargs"),
         (chat(("user", "a"), chat_template_kwargs="[1]"), {}, "chat_template_kwargs"),
+        (chat(("user", "a"), tools=[{"name": "f", "parameters": "{"}]), {}, "tools[0].parameters"),
+        (chat(("user", "a"), tools=[{}]), {}, "tools[0]"),
+        (chat(("user", "a"), tools=TOOLS, tool_choice={"name": "c"}), {}, "tool_choice"),
+        (chat(("user", "a"), tools=TOOLS, tool_choice={"mode": 9}), {}, "tool_choice.mode"),
+        ({"chat": {"messages": [{"role": 2, "reasoning": "hm"}]}}, {}, "ROLE_ASSISTANT"),
+        (TEXT, {"structured_outputs": {"json": "{"}}, "structured_outputs.json"),
+        (TEXT, {"structured_outputs": {"regex": "("}}, "structured_outputs.regex"),
+        (TEXT, {"structured_outputs": {"choice": {}}}, "structured_outputs.choice"),
         (TEXT, {"n": 0}, "n must"),
         (TEXT, {"max_tokens": -1}, "max_tokens"),
         (TEXT, {"temperature": float("nan")}, "temperature"),

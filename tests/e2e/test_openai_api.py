@@ -142,7 +142,8 @@ def test_null_means_absent_and_unknown_fields_are_ignored(server):
     names = """model n max_completion_tokens min_tokens temperature top_p top_k min_p stop echo
         repetition_penalty frequency_penalty presence_penalty logit_bias logprobs top_logprobs
         prompt_logprobs stop_token_ids stream stream_options tools tool_choice parallel_tool_calls
-        response_format chat_template_kwargs add_generation_prompt priority cache_salt best_of"""
+        response_format chat_template_kwargs add_generation_prompt priority cache_salt best_of
+        structured_outputs reasoning_effort thinking_token_budget include_reasoning"""
     harmless = {"tools": [], "tool_choice": "auto", "response_format": {"type": "text"}, "stop": ""}
     harmless |= {"use_beam_search": False, "best_of": 1, "user": "u", "num_ctx": {"x": [1]}}
     expected = server.chat(HELLO, max_tokens=5, **FIXED)["choices"]
