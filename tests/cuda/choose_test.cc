@@ -236,6 +236,7 @@ TEST_CASE("one graph serves all rules and row counts of a bucket") {
       std::copy_n(&values[row * kVocabSize], kVocabSize, rows[row].logits.begin());
       results[row].top.resize(rows[row].alternatives);
       rules[row] = rows[row].rule;
+      rules[row].allowed = rows[row].allowed;
       rules[row].adjustments = rows[row].adjustments;
       rules[row].top = results[row].top;
     }

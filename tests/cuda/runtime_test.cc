@@ -128,7 +128,7 @@ TEST_CASE("Steps run one behind another, each reading on the device the token of
     successors[token * kTokens + (token + 1) % kTokens] = 1;
   const auto device = cuda::make_device();
   const Weight table =
-      device->load({.shape = {.rows = kTokens, .cols = kTokens, .type = DType::kF32},
+      device->load({.shape = {.type = DType::kF32, .rows = kTokens, .cols = kTokens},
                     .read = [&](int first, std::span<std::byte> out) {
                       std::memcpy(out.data(), &successors[first * kTokens], out.size());
                     }});
