@@ -13,6 +13,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/numa.h"
+
 namespace sluice {
 namespace {
 
@@ -110,6 +112,23 @@ int usable_cores(const fs::path& root) {
     cores = std::min(cores, cpu_quota(folder).value_or(cores));
   }
   return static_cast<int>(std::max<std::int64_t>(cores, 1));
+}
+
+std::uint64_t usable_numa_nodes(const fs::path& root) {
+  cpu_set_t allowed;
+  if (::sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 0;
+  std::uint64_t nodes = 0;
+  std::error_code ignored;
+  for (int node = 0; node < 64; ++node) {
+    const fs::path folder = root / fmt::format("sys/devices/system/node/node{}", node);
+    if (!fs::exists(folder, ignored)) continue;
+    for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+      if (CPU_ISSET(cpu, &allowed) && fs::exists(folder / fmt::format("cpu{}", cpu), ignored)) {
+        nodes |= std::uint64_t{1} << node;
+      }
+    }
+  }
+  return nodes;
 }
 
 std::int64_t available_memory(const fs::path& root) {

@@ -12,23 +12,35 @@ namespace {
 
 // Longer than the gap between two steps, so that workers stay awake while a request is running.
 constexpr std::chrono::microseconds kSpinTime{500};
-constexpr int kPollsPerYield = 2048;
+// Longer than most gaps between two operations, which a system call would stretch.
+constexpr std::chrono::microseconds kBusyTime{20};
+constexpr int kPollsPerClock = 32;
+
+// Leaves the core's execution units to its other hardware thread.
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
 
 // Returns the value of `atomic` once `done` accepts it. Yielding while it spins hands the core to
 // whoever needs it, which may be the very thread that is awaited.
 template <class T, class Predicate>
 T await(const std::atomic<T>& atomic, Predicate done) {
-  const auto sleep_time = std::chrono::steady_clock::now() + kSpinTime;
+  const auto start = std::chrono::steady_clock::now();
   while (true) {
     T value{};
-    for (int poll = 0; poll < kPollsPerYield; ++poll) {
+    for (int poll = 0; poll < kPollsPerClock; ++poll, relax()) {
       value = atomic.load(std::memory_order_acquire);
       if (done(value)) return value;
     }
-    if (std::chrono::steady_clock::now() < sleep_time) {
-      std::this_thread::yield();
-    } else {
+    const auto waited = std::chrono::steady_clock::now() - start;
+    if (waited > kSpinTime) {
       atomic.wait(value, std::memory_order_acquire);
+    } else if (waited > kBusyTime) {
+      std::this_thread::yield();
     }
   }
 }
@@ -40,16 +52,18 @@ void ThreadPool::Share::assign(int begin, int end) {
                std::memory_order_release);
 }
 
-int ThreadPool::Share::claim(bool from_front) {
+ThreadPool::Range ThreadPool::Share::claim(bool as_owner) {
   std::uint64_t range = range_.load(std::memory_order_relaxed);
   while (true) {
     const auto begin = static_cast<int>(range & 0xffffffff);
     const auto end = static_cast<int>(range >> 32);
-    if (begin == end) return -1;
-    const std::uint64_t rest = from_front ? range + 1 : range - (std::uint64_t{1} << 32);
+    if (begin == end) return {};
+    const int stolen = (end - begin + 2) / 3;
+    const std::uint64_t rest =
+        as_owner ? range + 1 : range - (static_cast<std::uint64_t>(stolen) << 32);
     if (range_.compare_exchange_weak(range, rest, std::memory_order_acquire,
                                      std::memory_order_relaxed)) {
-      return from_front ? begin : end - 1;
+      return as_owner ? Range{begin, begin + 1} : Range{end - stolen, end};
     }
   }
 }
@@ -101,14 +115,15 @@ void ThreadPool::work(int worker) {
   int finished = 0;
   for (int offset = 0; offset < size(); ++offset) {
     Share& share = shares_[(worker + offset) % size()];
-    for (int index = share.claim(offset == 0); index >= 0; index = share.claim(offset == 0)) {
-      try {
-        (*task_)(index, worker);
-      } catch (...) {
-        const std::scoped_lock lock(failure_mutex_);
-        if (!failure_) failure_ = std::current_exception();
+    for (Range tasks; (tasks = share.claim(offset == 0)).end > 0;) {
+      for (int index = tasks.begin; index < tasks.end; ++index, ++finished) {
+        try {
+          (*task_)(index, worker);
+        } catch (...) {
+          const std::scoped_lock lock(failure_mutex_);
+          if (!failure_) failure_ = std::current_exception();
+        }
       }
-      ++finished;
     }
   }
   if (finished > 0 && unfinished_.fetch_sub(finished) == finished) unfinished_.notify_one();

@@ -35,12 +35,18 @@ class ThreadPool {
  private:
   static constexpr std::size_t kCacheLine = 64;
 
+  struct Range {
+    int begin = 0;
+    int end = 0;
+  };
+
   // The unclaimed tasks of one worker.
   class alignas(kCacheLine) Share {
    public:
     void assign(int begin, int end);
-    // The first or last unclaimed task, or -1.
-    int claim(bool from_front);
+    // The first task for the owner, and the last third for a thief, which then has a stream to read
+    // too. {0, 0} if none is left.
+    Range claim(bool as_owner);
 
    private:
     std::atomic<std::uint64_t> range_ = 0;  // end << 32 | begin

@@ -25,15 +25,17 @@ class AttentionRunner {
 
   void normalize_rows(const Attention& op);
   void append(const Attention& op);
-  void attend_by_tile(const Attention& op, int tiles);
-  void attend_by_segment(const Attention& op, int tiles, int segments);
-  int tile_height(const Attention& op) const;
-  QueryTile tile_at(const Attention& op, int index) const;
+  void attend(const Attention& op, const QueryTile& queries) const;
+  void attend_by_segment(const Attention& op, int tiles, int segments, int height);
+  // Into tasks of at most so many queries. Returns how many there are.
+  int cut(const Attention& op, int queries);
+  QueryTile queries_of(const Attention& op, int task) const;
 
   const Routines& routines_;
   ThreadPool& pool_;
   std::vector<Run> runs_;
-  std::vector<int> tile_ends_;  // per sequence: how many tiles it and those before it have
+  int task_queries_ = 0;
+  std::vector<int> task_ends_;  // per sequence: how many tasks it and those before it have
   std::vector<Softmax> partials_;
 };
 

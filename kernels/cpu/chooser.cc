@@ -13,9 +13,7 @@ namespace {
 constexpr float kLargest = std::numeric_limits<float>::max();
 constexpr float kForbidden = -std::numeric_limits<float>::infinity();
 
-TokenId first_equal(std::span<const float> logits, float value) {
-  return static_cast<TokenId>(std::ranges::find(logits, value) - logits.begin());
-}
+float just_above(float value) { return std::nextafter(value, -kForbidden); }
 
 // Nothing else reaches minus infinity, so a forbidden token ranks below even a banned one.
 void forbid(std::span<float> logits, std::span<const std::uint32_t> allowed) {
@@ -59,8 +57,8 @@ Choice Chooser::decide(std::span<const float> logits, const ChoiceRule& rule) {
     const bool plain = rule.adjustments.empty() && rule.allowed.empty();
     const std::span<const float> adjusted = plain ? logits : adjust(logits, rule);
     const float max = plain ? peak.max : routines_.peak(adjusted.data(), size).max;
-    choice.chosen.token =
-        rule.temperature == 0 ? first_equal(adjusted, max) : draw(adjusted, max, rule);
+    choice.chosen.token = rule.temperature == 0 ? routines_.find_at_least(adjusted, 0, max)
+                                                : draw(adjusted, max, rule);
   }
   if (!rule.score) return choice;
 
@@ -102,9 +100,18 @@ double Chooser::exponentiate(std::span<const float> logits, float max, float sca
   return total;
 }
 
-// In fixed point, where the order of a sum cannot matter.
-std::uint64_t Chooser::mass(TokenId token) const {
-  return static_cast<std::int64_t>(weights_[token] * 0x1p38F);
+std::uint64_t Chooser::mass(std::span<const float> logits, TokenId begin, TokenId end,
+                            Candidate last) const {
+  std::uint64_t total = 0;
+  const auto add_up_to = [&](TokenId stop, float bar) {
+    for (int count = 0; begin < stop; begin += count) {
+      count = std::min(kMassSegment, stop - begin);
+      total += routines_.mass(&weights_[begin], &logits[begin], count, bar);
+    }
+  };
+  add_up_to(std::min(last.token + 1, end), last.logit);
+  add_up_to(end, just_above(last.logit));  // these lose a tie
+  return total;
 }
 
 TokenId Chooser::draw(std::span<const float> logits, float max, const ChoiceRule& rule) {
@@ -113,15 +120,18 @@ TokenId Chooser::draw(std::span<const float> logits, float max, const ChoiceRule
     for (float& weight : weights_) weight = weight < rule.min_p ? 0 : weight;
   }
   const Candidate last = last_kept(logits, rule);
-  std::uint64_t total = 0;
-  for (TokenId token = 0; token < std::ssize(logits); ++token) {
-    if (last < Candidate{logits[token], token}) weights_[token] = 0;
-    total += mass(token);
-  }
-  const auto cut =
+  const auto size = static_cast<TokenId>(logits.size());
+  const std::uint64_t total = mass(logits, 0, size, last);
+  std::uint64_t cut =
       std::min(static_cast<std::uint64_t>(rule.uniform * static_cast<double>(total)), total - 1);
+  // Passes whole runs of tokens that end before the cut, and then shorter ones.
   TokenId token = 0;
-  for (std::uint64_t passed = mass(0); passed <= cut; passed += mass(token)) ++token;
+  for (const int run : {kMassSegment, 32, 1}) {
+    for (std::uint64_t next = 0;
+         (next = mass(logits, token, std::min(token + run, size), last)) <= cut; token += run) {
+      cut -= next;
+    }
+  }
   return token;
 }
 
@@ -136,15 +146,17 @@ Chooser::Candidate Chooser::last_kept(std::span<const float> logits, const Choic
   if (has_top_k) {
     for (const Candidate& candidate : candidates_) total += mass(candidate.token);
   } else {
-    for (TokenId token = 0; token < size; ++token) total += mass(token);
+    total = mass(logits, 0, size, {});
   }
   const auto share = static_cast<std::uint64_t>(std::ceil(static_cast<double>(total) * rule.top_p));
   const std::uint64_t needed = std::clamp<std::uint64_t>(share, 1, total);
   if (!has_top_k) {
     // Tokens this light fit outside the nucleus all together, which leaves few to select from.
     const std::uint64_t negligible = (total - needed) / size;
+    const float bar = static_cast<float>(negligible + 1) * 0x1p-38F;
     candidates_.clear();
-    for (TokenId token = 0; token < size; ++token) {
+    for (TokenId token = 0; (token = routines_.find_at_least(weights_, token, bar)) < size;
+         ++token) {
       if (mass(token) > negligible) candidates_.push_back({logits[token], token});
     }
   }
@@ -179,11 +191,11 @@ void Chooser::keep_best(std::span<const float> logits, int count) {
     return candidates_.back().logit;
   };
   candidates_.clear();
-  float bar = Candidate{}.logit;
-  for (TokenId token = 0; token < std::ssize(logits); ++token) {
-    if (logits[token] <= bar) continue;
+  float bar = -kLargest;
+  for (TokenId token = 0;
+       (token = routines_.find_at_least(logits, token, bar)) < std::ssize(logits); ++token) {
     candidates_.push_back({logits[token], token});
-    if (std::ssize(candidates_) == 2 * count + 64) bar = prune();
+    if (std::ssize(candidates_) == 2 * count + 64) bar = just_above(prune());
   }
   prune();
 }

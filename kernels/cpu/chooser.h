@@ -35,7 +35,10 @@ class Chooser {
   Candidate last_kept(std::span<const float> logits, const ChoiceRule& rule);
   Candidate last_in_nucleus(std::uint64_t needed);
   void keep_best(std::span<const float> logits, int count);
-  std::uint64_t mass(TokenId token) const;
+  std::uint64_t mass(TokenId token) const { return mass_of(weights_[token]); }
+  // Of the tokens from `begin` to `end` that rank no lower than `last`.
+  std::uint64_t mass(std::span<const float> logits, TokenId begin, TokenId end,
+                     Candidate last) const;
 
   const Routines& routines_;
   std::vector<float> adjusted_;

@@ -35,6 +35,13 @@ struct Plane {
   constexpr std::uint32_t mask() const { return 0x01010101U * ((1U << width) - 1); }
 };
 
+// Of a group's lines of scales and offsets.
+constexpr int group_bytes(ScaleType scale, Offset offset) {
+  const int size = static_cast<int>(size_of(scale));
+  return kStripRows *
+         (size + (offset == Offset::kMinimum ? size : 0) + (offset == Offset::kZeroPoint ? 1 : 0));
+}
+
 struct CodeLayout {
   explicit CodeLayout(const WeightShape& shape)
       : format(shape.quantization ? *shape.quantization : Quantization{}),
@@ -44,10 +51,7 @@ struct CodeLayout {
         outlier_type(size_of(shape.type) == 2 ? shape.type : DType::kF32) {}
 
   int scale_bytes() const { return kStripRows * static_cast<int>(size_of(format.scale)); }
-  int group_bytes() const {
-    if (format.offset == Offset::kZeroPoint) return scale_bytes() + kStripRows;
-    return scale_bytes() * levels();
-  }
+  int group_bytes() const { return cpu::group_bytes(format.scale, format.offset); }
   int block_bytes() const { return format.code.bits * kCodeLineBytes; }
 
   int group_of(int input) const { return input >> __builtin_ctz(group); }
@@ -79,8 +83,7 @@ struct CodeLayout {
     return format.activations && format.activations->code != kE4M3 && format.code != kE4M3;
   }
   // The inputs of one integer sum. The sums are exact, so an instruction set may form them as it
-  // likes; they are scaled and added in order. Codes that span 17 to 32 steps take short sums,
-  // which then fit the 16 bits that AVX2 multiplies fastest in.
+  // likes; they are scaled and added in order, so changing this changes the bits of results.
   int span() const {
     const bool short_groups = group == 16 || format.activations->group % 32 != 0;
     return short_groups || format.code == kE2M1 || format.code.bits == 5 ? 16 : 32;

@@ -52,10 +52,12 @@ class CpuDevice final : public HostDevice {
            KvLayout{heads.size}.head_elements();
   }
 
-  Weight load(const WeightSource& source) override { return pack_weight(source, *this, pool_); }
+  Weight load(const WeightSource& source) override {
+    return pack_weight(source, *this, weight_pages_, pool_);
+  }
 
   ExpertWeights load_experts(std::span<const WeightSource> experts) override {
-    return pack_experts(experts, *this, pool_);
+    return pack_experts(experts, *this, weight_pages_, pool_);
   }
 
   std::int64_t reserved_bytes(const Workload& workload) const override {
@@ -114,6 +116,7 @@ class CpuDevice final : public HostDevice {
 
  private:
   const Routines& routines_;
+  HugePages weight_pages_{128 * kHugePage};
   ThreadPool pool_;
   LinearRunner linear_;
   ExpertRunner experts_;

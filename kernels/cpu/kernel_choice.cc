@@ -11,7 +11,7 @@ KernelChoice choose_kernel(const WeightShape& shape) {
   if (!shape.quantization) return {"f32 multiply-adds", "the weights are not quantized"};
   const CodeLayout layout(shape);
   if (layout.sums_integers()) {
-    return {"integer dot products", "weights and inputs are both small whole numbers of steps",
+    return {kIntegerKernel, "weights and inputs are both small whole numbers of steps",
             kIntegerSpeedup};
   }
   return {"f32 multiply-adds on decoded tiles", layout.format.activations

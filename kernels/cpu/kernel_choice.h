@@ -4,6 +4,8 @@
 
 namespace sluice::kernels::cpu {
 
+inline constexpr const char* kIntegerKernel = "integer dot products";
+
 // Says in words what CodeLayout decides.
 KernelChoice choose_kernel(const WeightShape& shape);
 

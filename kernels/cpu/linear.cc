@@ -8,9 +8,11 @@ namespace sluice::kernels::cpu {
 namespace {
 
 // Every strip passes over a band of tiles before the next band starts. A band's inputs should stay
-// in the L2 cache, but it must be tall enough to hide the reading of the weights.
-constexpr int kBandInputs = 128 * 1024;
+// in the L2 cache, but it must be tall enough to hide the reading of the weights. Where it cannot
+// be both, a task takes several strips, which share each reading of the inputs.
+constexpr int kCachedInputs = 128 * 1024;
 constexpr int kShortestBand = 64;
+constexpr int kTasksPerThread = 4;
 
 int expert_inputs(const Workload& workload) {
   return std::max(workload.mixture.hidden, workload.mixture.intermediate);
@@ -54,25 +56,47 @@ void LinearRunner::run(std::span<TiledLinear> jobs) {
     job.tiles = ceil_div(op.out.rows, routines_.tile_rows);
     job.packed = packed;
     packed = job.row_inputs(op.out.rows);
-    for (int tile = 0; tile < job.tiles; ++tile) tiles_.push_back({&job, tile, tile + 1});
-
-    const int band_rows = std::clamp(kBandInputs / shape.cols, kShortestBand, kTallestBand);
-    const int bands = ceil_div(job.tiles, band_rows / routines_.tile_rows);
-    for (int band = 0; band < bands; ++band) {
-      bands_.push_back({&job, band * job.tiles / bands, (band + 1) * job.tiles / bands});
-    }
+    for (int tile = 0; tile < job.tiles; ++tile) tiles_.push_back({&job, tile});
+    add_bands(job);
   }
   SLUICE_CHECK(reinterpret_cast<std::byte*>(packed) <= scratch_.data() + scratch_.size());
 
   const Routines::Product& product = product_for(jobs.front().op);
   pool_.run(static_cast<int>(tiles_.size()), [&](int task, int worker) {
-    product.pack_inputs(*tiles_[task].job, tiles_[task].first, room_of(worker));
+    product.pack_inputs(*tiles_[task].job, tiles_[task].tile, room_of(worker));
   });
-  const int strips = StripLayout{jobs.front().op.weight->shape}.strips();
-  pool_.run(static_cast<int>(bands_.size()) * strips, [&](int task, int) {
-    const auto [job, first, end] = bands_[task / strips];
-    product.multiply(*job, task % strips, first, end);
+  const WeightShape& shape = jobs.front().op.weight->shape;
+  const int strips = StripLayout{shape}.strips();
+  const int width = strips_per_task(shape);
+  const int panels = ceil_div(strips, width);
+  pool_.run(static_cast<int>(bands_.size()) * panels, [&](int task, int) {
+    const int strip = task % panels * width;
+    product.multiply({&bands_[task / panels], strip, std::min(strip + width, strips)});
   });
+}
+
+void LinearRunner::add_bands(const TiledLinear& job) {
+  const int rows = std::clamp(kCachedInputs / job.op.in.cols, kShortestBand, kTallestBand);
+  const int bands = ceil_div(job.tiles, rows / routines_.tile_rows);
+  for (int index = 0; index < bands; ++index) {
+    const int first = index * job.tiles / bands;
+    Band& band = bands_.emplace_back(
+        Band{&job, job.first_row(first), (index + 1) * job.tiles / bands - first, {}});
+    for (int tile = 1; tile <= band.tiles; ++tile) {
+      band.starts[tile] = job.first_row(first + tile) - band.first_row;
+    }
+  }
+}
+
+int LinearRunner::strips_per_task(const WeightShape& shape) const {
+  int band_rows = 0;
+  for (const Band& band : bands_) band_rows = std::max(band_rows, band.rows());
+  if (shape.quantization || band_rows <= routines_.tile_rows ||
+      band_rows * shape.cols < kCachedInputs) {
+    return 1;
+  }
+  const int single_strips = static_cast<int>(bands_.size()) * StripLayout{shape}.strips();
+  return std::clamp(single_strips / (kTasksPerThread * pool_.size()), 1, kLargestPanel / band_rows);
 }
 
 void LinearRunner::prepare(const Linear& op, float* prepared) {

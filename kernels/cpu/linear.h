@@ -25,13 +25,14 @@ class LinearRunner {
   void prepare(const Linear& op, float* prepared);
 
  private:
-  struct TileRange {
+  struct TileOf {
     const TiledLinear* job;
-    int first;
-    int end;
+    int tile;
   };
 
+  void add_bands(const TiledLinear& job);
   static std::size_t room_floats(const Workload& workload);
+  int strips_per_task(const WeightShape& shape) const;
   float* room_of(int worker) const { return scratch_.data<float>() + worker * room_floats_; }
   const Routines::Product& product_for(const Linear& op) const {
     return op.weight->shape.quantization ? routines_.coded : routines_.plain;
@@ -41,8 +42,8 @@ class LinearRunner {
   ThreadPool& pool_;
   Buffer scratch_;  // a room for each worker, and then the packed inputs
   std::size_t room_floats_ = 0;
-  std::vector<TileRange> tiles_;
-  std::vector<TileRange> bands_;
+  std::vector<TileOf> tiles_;
+  std::vector<Band> bands_;
 };
 
 }  // namespace sluice::kernels::cpu

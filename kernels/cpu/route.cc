@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <functional>
 #include <limits>
 #include <numeric>
 
@@ -35,10 +34,13 @@ void drop_groups(const Routing& routing, std::span<float> ranks) {
   std::array<float, kMaxExperts> storage;
   const std::span<float> group_ranks(storage.data(), routing.groups);
   for (int group = 0; group < routing.groups; ++group) {
-    std::array<float, 2> leaders{};
-    std::ranges::partial_sort_copy(ranks.subspan(group * size, size),
-                                   std::span(leaders).first(routing.group_leaders), std::greater{});
-    group_ranks[group] = leaders[0] + leaders[1];
+    float best = kOut;
+    float second = kOut;
+    for (const float rank : ranks.subspan(group * size, size)) {
+      second = std::max(second, std::min(best, rank));
+      best = std::max(best, rank);
+    }
+    group_ranks[group] = routing.group_leaders == 2 && size > 1 ? best + second : best;
   }
   for (int kept = 0; kept < routing.kept_groups; ++kept) take_best(group_ranks);
   for (int group = 0; group < routing.groups; ++group) {

@@ -13,6 +13,8 @@ namespace sluice::kernels::cpu {
 
 inline constexpr int kMaxTileRows = 12;
 inline constexpr int kTallestBand = 192;  // rows of one call to multiply()
+inline constexpr int kMostBandTiles = 64;
+inline constexpr int kLargestPanel = 768;  // its rows times its strips
 
 // A Linear whose rows are cut into tiles of nearly equal height.
 struct TiledLinear {
@@ -29,6 +31,23 @@ struct TiledLinear {
   int first_row(int tile) const { return tile * op.out.rows / tiles; }
   float* row_inputs(std::ptrdiff_t row) const { return packed + row * packed_inputs(op.in.cols); }
   float* tile_inputs(int tile) const { return row_inputs(first_row(tile)); }
+};
+
+// Consecutive tiles of a product.
+struct Band {
+  const TiledLinear* job;
+  int first_row;
+  int tiles;
+  std::uint8_t starts[kMostBandTiles + 1];  // of each tile, in rows from first_row
+
+  int rows() const { return starts[tiles]; }
+};
+
+// The part of a product that is one task.
+struct Panel {
+  const Band* band;
+  int first_strip;
+  int end_strip;
 };
 
 // Queries that read one KV head. Within a sequence they count by token, then by head of the group.
@@ -64,6 +83,12 @@ struct Peak {
   bool all_finite;
 };
 
+// A weight from 0 to 1 in fixed point, where the order of a sum cannot matter.
+constexpr std::uint64_t mass_of(float weight) {
+  return static_cast<std::int64_t>(weight * 0x1p38F);
+}
+inline constexpr int kMassSegment = 1024;
+
 struct Routines {
   std::string_view name;
   int tile_rows;
@@ -71,7 +96,7 @@ struct Routines {
 
   struct Product {
     void (*pack_inputs)(const TiledLinear& job, int tile, float* scratch);
-    void (*multiply)(const TiledLinear& job, int strip, int first_tile, int end_tile);
+    void (*multiply)(const Panel& panel);
   };
   Product plain;
   Product coded;  // for quantized weights
@@ -86,10 +111,15 @@ struct Routines {
   // Sets out[i] for each query i of the tile.
   void (*attend)(const Attention& op, const QueryTile& tile, int segment, Softmax* out);
   void (*merge)(Softmax& total, const Softmax& next, int head_size);
+  void (*conclude)(const Softmax& total, int head_size, float* out);
 
   Peak (*peak)(const float* values, int count);
   // out = exp((in - shift) * scale). Returns the sum.
   float (*exponentiate)(const float* in, int count, float shift, float scale, float* out);
+  // The index of the first value from `first` on that is at least `bar`, or else the size.
+  int (*find_at_least)(std::span<const float> values, int first, float bar);
+  // The sum of mass_of(weights[i]) where logits[i] is at least `bar`, of at most kMassSegment.
+  std::uint64_t (*mass)(const float* weights, const float* logits, int count, float bar);
 };
 
 // Those that this processor can run, fastest first.

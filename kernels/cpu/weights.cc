@@ -77,6 +77,11 @@ std::size_t weight_bytes(const WeightShape& shape) {
   return StripLayout{shape}.strips() * strip_bytes(shape);
 }
 
+// A small weight would waste much of its last page.
+Buffer allocate(std::size_t bytes, Device& device, HugePages& pages) {
+  return bytes < (64 << 10) ? device.allocate(bytes) : pages.allocate(bytes);
+}
+
 // All but the contents of `data` and of the bias.
 Weight start_weight(const WeightSource& source, Buffer data, Device& device) {
   const std::size_t biases =
@@ -99,17 +104,17 @@ void pack_strips(std::span<const WeightSource> sources, std::span<Weight> weight
 
 }  // namespace
 
-Weight pack_weight(const WeightSource& source, Device& device, ThreadPool& pool) {
-  Weight weight = start_weight(source, device.allocate(weight_bytes(source.shape)), device);
+Weight pack_weight(const WeightSource& source, Device& device, HugePages& pages, ThreadPool& pool) {
+  Weight weight = start_weight(source, allocate(weight_bytes(source.shape), device, pages), device);
   pack_strips({&source, 1}, {&weight, 1}, pool);
   return weight;
 }
 
-ExpertWeights pack_experts(std::span<const WeightSource> sources, Device& device,
+ExpertWeights pack_experts(std::span<const WeightSource> sources, Device& device, HugePages& pages,
                            ThreadPool& pool) {
   const std::size_t bytes = weight_bytes(sources.front().shape);
   ExpertWeights experts{.share_inputs = share_inputs(sources),
-                        .storage = device.allocate(sources.size() * bytes)};
+                        .storage = allocate(sources.size() * bytes, device, pages)};
   for (const WeightSource& source : sources) {
     SLUICE_CHECK(are_alike(source.shape, sources.front().shape));
     experts.each.push_back(

@@ -1,3 +1,5 @@
+#include <sched.h>
+
 #include <atomic>
 #include <chrono>
 #include <cmath>
@@ -5,6 +7,7 @@
 
 #include "base/exact_math.h"
 #include "base/machine.h"
+#include "base/numa.h"
 #include "base/thread_pool.h"
 #include "tests/support/catch.h"
 #include "tests/support/temp_dir.h"
@@ -66,6 +69,19 @@ TEST_CASE("the tightest cgroup limit binds, and the page cache counts as free") 
   }
   CHECK(available_memory(root.path()) == 3000);
   CHECK(usable_cores(root.path()) == 1);
+}
+
+TEST_CASE("a NUMA node is usable if this process may run on one of its cores") {
+  const TempDir root;
+  CHECK(usable_numa_nodes(root.path()) == 0);
+  const auto add_core = [&](int node, int cpu) {
+    root.write(fmt::format("sys/devices/system/node/node{}/cpu{}/online", node, cpu), "1\n");
+  };
+  const int cpu = ::sched_getcpu();
+  add_core(0, cpu);
+  add_core(1, CPU_SETSIZE);
+  add_core(3, cpu);
+  CHECK(usable_numa_nodes(root.path()) == 0b1001);
 }
 
 TEST_CASE("exact math agrees with libm") {

@@ -6,6 +6,7 @@
 #include "kernels/cpu/routines.h"
 #include "kernels/harness/check.h"
 #include "kernels/harness/random.h"
+#include "kernels/huge_pages.h"
 #include "kernels/quant/row.h"
 #include "kernels/reference/device.h"
 #include "tests/support/catch.h"
@@ -42,6 +43,10 @@ TEST_CASE("linear matches the reference at a real model's shape") {
                               .bias = true,
                               .accumulate = true,
                               .repeats = true});
+}
+
+TEST_CASE("linear matches the reference where rows are so long that a task takes several strips") {
+  check_everywhere(LinearCase{.rows = 16, .shape = {DType::kBF16, 260, 8200}, .repeats = true});
 }
 
 TEST_CASE("quantized linear matches the reference, with the same bits in any batch") {
@@ -87,6 +92,8 @@ TEST_CASE("one expert can take every row, over several bands") {
 TEST_CASE("integer sums do not saturate at the ends of both ranges") {
   const int bits = GENERATE(range(2, 9));
   const int group = GENERATE(16, 32);
+  const int code = GENERATE(0, 1) * integer_code(bits).largest_code();
+  const float input = GENERATE(-128.0F, 127.0F);
   const Quantization format{.code = integer_code(bits),
                             .group = group,
                             .activations = {{integer_code(8), 0, ScaleType::kF32, 1}}};
@@ -94,17 +101,17 @@ TEST_CASE("integer sums do not saturate at the ends of both ranges") {
   const auto read = [&](int, std::span<std::byte> out) {
     const QuantizedRow row(format, shape.cols, out.data());
     std::ranges::fill(row.scales, 1);
-    std::ranges::fill(row.codes, format.code.largest_code());
+    std::ranges::fill(row.codes, code);
   };
   for (const cpu::Routines* routines : cpu::supported_routines()) {
     const auto device = cpu::make_device(1, *routines);
     device->reserve({.rows = 1, .linear_inputs = shape.cols});
     const Weight weight = device->load({shape, read});
-    std::vector<float> in(shape.cols, -128);
+    std::vector<float> in(shape.cols, input);
     float out = 0;
     const Linear op{.in = {in.data(), 1, shape.cols}, .weight = &weight, .out = {&out, 1, 1}};
     device->run(op);
-    CHECK(out == -128 * 64 * format.code.largest());
+    CHECK(out == input * 64 * format.code.value(code));
 
     in[5] = std::nanf("");
     device->run(op);
@@ -159,6 +166,40 @@ TEST_CASE("the chooser picks and scores as a full sort would") {
     for (const cpu::Routines* routines : cpu::supported_routines()) {
       CHECK(problem.run(*cpu::make_device(1, *routines)) == result);
     }
+  }
+}
+
+TEST_CASE("a draw among equal logits keeps the lower ids, across segments of the vocabulary") {
+  ChoiceCase problem{.logits = std::vector<float>(5000, GENERATE(0.0F, -3.0F)),
+                     .rule = {.temperature = 1}};
+  int kept = 5000;
+  SECTION("all") {}
+  SECTION("top_k") { kept = problem.rule.top_k = 2049; }
+  SECTION("top_p") {
+    problem.rule.top_p = 0.25F;
+    kept = 1250;
+  }
+  for (const int token : {0, 31, 32, 1023, 1024, kept - 1}) {
+    problem.rule.uniform = (token + 0.5) / kept;
+    CHECK(problem.run(*cpu::make_device(1)).chosen.token == token);
+  }
+}
+
+TEST_CASE("buffers on huge pages lie end to end, and outlive their neighbours and their source") {
+  std::vector<Buffer> buffers;
+  {
+    HugePages pages(kHugePage);
+    for (const int bytes : {1 << 16, 70'001, 1 << 16, 3 << 20, 1}) {
+      buffers.push_back(pages.allocate(bytes));
+    }
+  }
+  CHECK(reinterpret_cast<std::size_t>(buffers[0].data()) % kHugePage == 0);
+  CHECK(buffers[1].data() == buffers[0].data() + (1 << 16));
+  buffers[1] = {};
+  for (const Buffer& buffer : buffers) {
+    const std::span bytes(buffer.data<char>(), buffer.size());
+    CHECK(std::ranges::count(bytes, 0) == std::ssize(bytes));
+    std::ranges::fill(bytes, 1);
   }
 }
 

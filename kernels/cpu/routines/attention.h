@@ -69,7 +69,18 @@ inline void append(const Attention& op, const SequenceRows& sequence, int token,
   put(op, key, sequence.blocks[position / kBlockTokens], position % kBlockTokens, kv_head);
 }
 
+// Short tiles are made wider, so that each broadcast feeds more sums. A pass then covers up to 64
+// elements, which few heads fall short of.
+constexpr int attention_cols(int rows) {
+  int cols = kTileCols;
+  while (cols * kWidth < 64 && (rows + 1) * 2 * cols < kRegisters) cols *= 2;
+  return cols;
+}
+
 // One tile of queries against one segment of positions, which count from the segment's start.
+//
+// Blocks are too small and scattered for the hardware to see them coming. So it lists what it will
+// read, and while it reads one entry it fetches a later one.
 template <class Cells>
 class SegmentAttention {
   using Cell = typename Cells::Cell;
@@ -80,9 +91,12 @@ class SegmentAttention {
         tile_(tile),
         layout_{op.heads.size},
         origin_(segment * kPositionSegment),
-        range_(seen_by(0, tile.count - 1)) {}
+        range_(seen_by(0, tile.count - 1)),
+        first_block_(range_.begin / kBlockTokens),
+        blocks_(ceil_div(range_.end, kBlockTokens) - first_block_) {}
 
   void run(Softmax* out) {
+    list_reads();
     gather_queries();
     with_rows(tile_.count, [&](auto rows) { score<rows>(); });
     for (int r = 0; r < tile_.count; ++r) weigh(r, out[r]);
@@ -90,7 +104,12 @@ class SegmentAttention {
   }
 
  private:
-  static constexpr int kStep = kTileCols * kWidth;
+  // Rows of a multiple of 1 KiB would crowd into a few sets of the L1 cache.
+  static constexpr int kQueryStride = kMaxHeadSize + kLanes;
+  static constexpr int kWeightStride = kPositionSegment + kLanes;
+  static constexpr int kSegmentBlocks = kPositionSegment / kBlockTokens;
+  static constexpr int kBlocksAhead = 4;
+  static constexpr int kCellsPerFetch = 64 / sizeof(Cell);
 
   PositionRange seen_by(int first, int last) const {
     const auto [begin, end] =
@@ -99,10 +118,32 @@ class SegmentAttention {
             std::clamp(end - origin_, 0, kPositionSegment)};
   }
 
-  // The block that holds `position`. Out of range it is the nearest, for scores that get masked.
-  const Cell* block_at(int position) const {
-    const int index = (origin_ + std::clamp(position, range_.begin, range_.end - 1)) / kBlockTokens;
-    return layout_.keys<Cell>(op_.cache, tile_.sequence->blocks[index], tile_.kv_head);
+  // The segment's keys, its values, and the keys that probably come next: those of the next
+  // segment, or after the last, the next tile's first.
+  void list_reads() {
+    const SequenceRows& sequence = *tile_.sequence;
+    const int end_query = tile_.first + tile_.count;
+    const PositionRange all = visible(op_, sequence, tile_.first, end_query - 1);
+    const auto keys_at = [&](int position, int head) {
+      const int block = sequence.blocks[std::min(position, all.end - 1) / kBlockTokens];
+      return layout_.keys<Cell>(op_.cache, block, head);
+    };
+    for (int i = 0; i < blocks_; ++i) {
+      reads_[i] = keys_at(origin_ + (first_block_ + i) * kBlockTokens, tile_.kv_head);
+      reads_[blocks_ + i] = reads_[i] + layout_.values_offset();
+    }
+    const bool ends_tile = origin_ + kPositionSegment >= all.end;
+    const bool ends_head = ends_tile && end_query == sequence.rows * op_.heads.group();
+    const int next = ends_tile ? all.begin : origin_ + kPositionSegment;
+    const int head = std::min(tile_.kv_head + (ends_head ? 1 : 0), op_.heads.kv - 1);
+    for (int i = 0; i < kBlocksAhead; ++i) {
+      reads_[2 * blocks_ + i] = keys_at(next + i * kBlockTokens, head);
+    }
+  }
+
+  // The entry for the keys at `position`. Out of range it is the nearest, whose scores get masked.
+  const Cell* const* entry_at(int position) const {
+    return reads_ + std::clamp(position / kBlockTokens - first_block_, 0, blocks_ - 1);
   }
 
   void gather_queries() {
@@ -119,32 +160,39 @@ class SegmentAttention {
 
   template <int Rows>
   [[gnu::noinline]] void score() {
+    constexpr int kCols = attention_cols(Rows);
+    constexpr int kStep = kCols * kWidth;
     for (int position = range_.begin / kStep * kStep; position < range_.end; position += kStep) {
-      const Cell* keys[kTileCols];
-      const Cell* next_keys[kTileCols];
+      const Cell* keys[kCols];
+      const Cell* later[kCols];
       SLUICE_UNROLL
-      for (int c = 0; c < kTileCols; ++c) {
-        keys[c] = block_at(position + c * kWidth) + (position + c * kWidth) % kBlockTokens;
-        next_keys[c] = block_at(position + kStep + c * kWidth);
+      for (int c = 0; c < kCols; ++c) {
+        const int first = position + c * kWidth;
+        keys[c] = *entry_at(first) + first % kBlockTokens;
+        later[c] = entry_at(first)[kBlocksAhead];
       }
-      Tile<Rows, kTileCols> tile;
-      for (int i = 0; i < op_.heads.size; ++i) {
-        Reg columns[kTileCols];
+      Tile<Rows, kCols> tile;
+      const auto add_element = [&](int i) __attribute__((always_inline)) {
+        Reg columns[kCols];
         SLUICE_UNROLL
-        for (int c = 0; c < kTileCols; ++c) {
-          columns[c] = Cells::load(keys[c] + i * kBlockTokens);
-          if (c * kWidth % kBlockTokens != 0) continue;
-          // Blocks are too small and scattered for the hardware to see these coming.
-          __builtin_prefetch(next_keys[c] + i * kBlockTokens);
-          __builtin_prefetch(keys[c] + layout_.values_offset() + i * kBlockTokens, 0, 2);
+        for (int c = 0; c < kCols; ++c) columns[c] = Cells::load(keys[c] + i * kBlockTokens);
+        tile.add(&queries_[0][i], kQueryStride, columns);
+      };
+      const int size = op_.heads.size;
+      int i = 0;
+      for (; i + 1 < size; i += 2) {
+        SLUICE_UNROLL
+        for (int c = 0; c < kCols; c += kBlockTokens / kWidth) {
+          __builtin_prefetch(later[c] + i * kBlockTokens);
         }
-        tile.add(&queries_[0][i], kMaxHeadSize, columns);
+        add_element(i);
+        add_element(i + 1);
       }
+      if (i < size) add_element(i);
       SLUICE_UNROLL
       for (int r = 0; r < Rows; ++r) {
         SLUICE_UNROLL
-        for (int c = 0; c < kTileCols; ++c)
-          store(&weights_[r][position + c * kWidth], tile.at[r][c]);
+        for (int c = 0; c < kCols; ++c) store(&weights_[r][position + c * kWidth], tile.at[r][c]);
       }
     }
   }
@@ -162,47 +210,56 @@ class SegmentAttention {
     }
     std::fill(row + begin, row + seen.begin, -kInfinity);
     std::fill(row + seen.end, row + end, -kInfinity);
-    out.max = peak(row + begin, end - begin).max;
+    Lanes peaks(-kInfinity);
+    scan(row + begin, end - begin, -kInfinity,
+         [&](int part, int, Reg x) { peaks.part[part] = max(peaks.part[part], x); });
+    out.max = peaks.largest();
     out.sum = exponentiate(row + begin, end - begin, out.max, 1, row + begin);
   }
 
   template <int Rows>
   [[gnu::noinline]] void sum_values(Softmax* out) const {
+    constexpr int kCols = attention_cols(Rows);
     const int stride = layout_.value_stride();
     const float unit = Cells(op_.cache, op_.heads.kv + tile_.kv_head).unit();
-    for (int element = 0; element < stride; element += kStep) {
-      int offsets[kTileCols];  // columns past the end of the head repeat its last one
+    for (int element = 0; element < stride; element += kCols * kWidth) {
+      int offsets[kCols];  // columns past the end of the head repeat its last one
       SLUICE_UNROLL
-      for (int c = 0; c < kTileCols; ++c)
-        offsets[c] = std::min(element + c * kWidth, stride - kWidth);
-      Tile<Rows, kTileCols> tile;
+      for (int c = 0; c < kCols; ++c) offsets[c] = std::min(element + c * kWidth, stride - kWidth);
+      Tile<Rows, kCols> tile;
       for (int position = range_.begin; position < range_.end;) {
         const int block_end = std::min(round_up(position + 1, kBlockTokens), range_.end);
-        const Cell* value =
-            block_at(position) + layout_.values_offset() + position % kBlockTokens * stride;
-        for (; position < block_end; ++position, value += stride) {
-          Reg columns[kTileCols];
+        const int slot = position % kBlockTokens * stride;
+        const Cell* value = entry_at(position)[blocks_] + slot;
+        const Cell* later = entry_at(position)[blocks_ + kBlocksAhead] + slot + element;
+        for (; position < block_end; ++position, value += stride, later += stride) {
+          Reg columns[kCols];
           SLUICE_UNROLL
-          for (int c = 0; c < kTileCols; ++c) columns[c] = Cells::load(value + offsets[c]);
-          tile.add(&weights_[0][position], kPositionSegment, columns);
+          for (int c = 0; c < kCols; ++c) {
+            columns[c] = Cells::load(value + offsets[c]);
+            if (c * kWidth % kCellsPerFetch == 0) __builtin_prefetch(later + c * kWidth);
+          }
+          tile.add(&weights_[0][position], kWeightStride, columns);
         }
       }
       SLUICE_UNROLL
       for (int r = 0; r < Rows; ++r) {
         SLUICE_UNROLL
-        for (int c = 0; c < kTileCols; ++c)
-          store(out[r].weighted + offsets[c], tile.at[r][c] * unit);
+        for (int c = 0; c < kCols; ++c) store(out[r].weighted + offsets[c], tile.at[r][c] * unit);
       }
     }
   }
 
-  alignas(64) float queries_[kTileRows][kMaxHeadSize];
-  alignas(64) float weights_[kTileRows][kPositionSegment];
+  alignas(64) float queries_[kTileRows][kQueryStride];
+  alignas(64) float weights_[kTileRows][kWeightStride];
+  const Cell* reads_[2 * kSegmentBlocks + kBlocksAhead];
   const Attention& op_;
   const QueryTile& tile_;
   KvLayout layout_;
   int origin_;
   PositionRange range_;
+  int first_block_;
+  int blocks_;
 };
 
 inline void attend(const Attention& op, const QueryTile& tile, int segment, Softmax* out) {
@@ -229,6 +286,13 @@ inline void merge(Softmax& total, const Softmax& next, int head_size) {
   for (int i = 0; i < head_size; i += kWidth) {
     store(total.weighted + i,
           fma(load(next.weighted + i), new_share, load(total.weighted + i) * old_share));
+  }
+}
+
+inline void conclude(const Softmax& total, int head_size, float* out) {
+  const float share = 1 / total.sum;
+  for (int i = 0; i < head_size; i += kWidth) {
+    store_first(out + i, load(total.weighted + i) * share, head_size - i);
   }
 }
 

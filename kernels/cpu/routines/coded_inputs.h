@@ -1,9 +1,9 @@
 // Prepares the inputs of a quantized weight: norms, transforms and rounds them, and packs them as
 // the weight's form wants them.
 //
-// A tile's inputs are lines of four bytes for each of its rows. As floats they are packed as for
-// any weight. As integers, each span has its lines of bytes or words, and then one for each
-// SpanField. The outliers follow as floats, where they would be if all were floats.
+// A tile's floats are packed as for any weight. Its integers go span by span, and within a span row
+// by row: lines of four bytes or two words, and then the SpanFields. The outliers follow as floats,
+// where they would be if all were floats.
 #pragma once
 
 #include <functional>
@@ -14,13 +14,15 @@
 namespace sluice::kernels::cpu::SLUICE_ISA {
 
 enum SpanField : std::uint8_t {
-  kScale,       // of a product of the two sides' steps
-  kTotal,       // the sum of the inputs, which meets the weights' offsets
-  kCorrection,  // an integer that takes the bias of the weights' codes out again
+  kScale,  // of a product of the two sides' steps
+  kTotal,  // the sum of the inputs, which meets the weights' offsets
+  kStart,  // where a sum starts, so as to take the bias of the weights' codes out again
   kSpanFields,
 };
 
 constexpr int lines_in(int inputs, Form form) { return inputs / (form == Form::kBytes ? 4 : 2); }
+// The four-byte entries that one row has for a span.
+constexpr int entries_in(int span, Form form) { return lines_in(span, form) + kSpanFields; }
 
 // Leaves `row` of the operation's input in `x`, ready to be rounded.
 inline void transform_row(const Linear& op, const Quantization& format, int row, float* x,
@@ -67,7 +69,7 @@ inline float magnitude_peak(const float* x, int count) {
   for (int i = 0; i < count; i += kWidth) {
     largest = max(largest, as_float(load<Bits>(x + i) & 0x7fffffff));
   }
-  return across_lanes(largest, max);
+  return across_lanes(largest, [](Reg a, Reg b) { return max(a, b); });
 }
 
 // Replaces `count` inputs with the values of their codes, and puts the scale of each 16 in
@@ -79,11 +81,15 @@ inline void round_row(const ActivationFormat& format, float* x, int count, float
       format.scale == ScaleType::kF8 ? global_scale(format, magnitude_peak(x, count)) : 1;
   const Rounder round(format.code);
   const int group = format.group == 0 ? count : format.group;
+  // Apart from the calls below, the reductions of several groups overlap.
   for (int first = 0; first < count; first += group) {
-    const int end = std::min(first + group, count);
-    const float scale = group_scale(format, magnitude_peak(x + first, end - first), global);
-    for (int i = first; i < end; i += kGroupMultiple) {
-      scales[i / kGroupMultiple] = finite ? scale : __builtin_nanf("");
+    scales[first / kGroupMultiple] = magnitude_peak(x + first, std::min(group, count - first));
+  }
+  for (int first = 0; first < count; first += group) {
+    const float scale =
+        finite ? group_scale(format, scales[first / kGroupMultiple], global) : __builtin_nanf("");
+    for (int i = first; i < std::min(first + group, count); i += kGroupMultiple) {
+      scales[i / kGroupMultiple] = scale;
     }
   }
   for (int i = 0; i < count; i += kWidth) {
@@ -105,54 +111,99 @@ struct TileRow {
             scales == nullptr ? value : value * scales[i / kGroupMultiple]);
     }
   }
-
-  template <class Entry>
-  void put(int line, Entry entry) const {
-    static_assert(sizeof entry == sizeof *tile);
-    std::memcpy(tile + line * rows + row, &entry, sizeof entry);
-  }
 };
+
+using NarrowBytes = std::int8_t __attribute__((vector_size(kWidth)));
+using NarrowWords = std::int16_t __attribute__((vector_size(2 * kWidth)));
+
+// Packs the inputs of one span as whole numbers of steps.
+template <Form To, int Span>
+class SpanPacker {
+ public:
+  explicit SpanPacker(const Quantization& format)
+      : bias_(bias_of(format.code, To)),
+        step_(format.activations->code.step()),
+        weight_step_(format.code.step()) {}
+
+  void put(const float* x, float group_scale, float* entries) const {
+    Ints totals{};
+    SLUICE_UNROLL
+    for (int i = 0; i < Span; i += kWidth) {
+      const Ints steps = __builtin_convertvector(load(x + i) * (1 / step_), Ints);
+      put_lines(steps, entries + lines_in(i, To), kEachLane);
+      totals += steps;
+    }
+    const int both = across_lanes(by_halves(totals, kEachLane), std::plus{});
+    const int front = static_cast<std::int16_t>(both);
+    const int back = (both - front) >> 16;
+    const std::uint32_t start =
+        To == Form::kBytes ? byte_start(-bias_ * front, -bias_ * back) : -bias_ * (front + back);
+    const float scale = group_scale * step_;
+    float* fields = entries + lines_in(Span, To);
+    fields[kScale] = scale * weight_step_;
+    fields[kTotal] = scale * static_cast<float>(front + back);
+    std::memcpy(fields + kStart, &start, sizeof start);
+  }
+
+ private:
+  static constexpr auto kEachLane = std::make_integer_sequence<int, kWidth>{};
+
+  // The back two of every four go to the upper 16 bits, so that one sum gives both totals.
+  template <int... Lane>
+  static Ints by_halves(Ints totals, std::integer_sequence<int, Lane...> /*lanes*/) {
+    return totals << Ints{Lane % 4 / 2 * 16 ...};
+  }
+
+  // Words come in the order of words_of(): 0, 2, 1, 3.
+  template <int... Lane>
+  static void put_lines(Ints steps, float* lines, std::integer_sequence<int, Lane...> /*lanes*/) {
+    if constexpr (To == Form::kBytes) {
+      const auto bytes = __builtin_convertvector(steps, NarrowBytes);
+      std::memcpy(lines, &bytes, sizeof bytes);
+    } else {
+      const auto words = __builtin_convertvector(
+          __builtin_shufflevector(steps, steps, (Lane / 4 * 4 + Lane % 2 * 2 + Lane % 4 / 2)...),
+          NarrowWords);
+      std::memcpy(lines, &words, sizeof words);
+    }
+  }
+
+  int bias_;
+  float step_;
+  float weight_step_;
+};
+
+// Calls body(entries in a span, as a constant; a SpanPacker).
+template <class Body>
+void with_packer(const CodeLayout& layout, const Body& body) {
+  with_constant<Form::kBytes, Form::kWords>(form_of(layout), [&](auto form) {
+    with_constant<16, 32>(layout.span(), [&](auto span) {
+      body(std::integral_constant<int, entries_in(span, form)>{},
+           SpanPacker<form, span>(layout.format));
+    });
+  });
+}
 
 inline void put_integers(const CodeLayout& layout, const float* x, const float* scales,
                          TileRow out) {
-  using Bytes = std::int8_t __attribute__((vector_size(kWidth)));
-  const Form form = form_of(layout);
-  const int span = layout.span();
-  const int bias = bias_of(layout.format.code, form);
-  const float step = layout.format.activations->code.step();
-  const float weight_step = layout.format.code.step();
-  int line = 0;
-  for (int first = 0; first < layout.inputs; first += span, line += kSpanFields) {
-    std::int8_t q[kBlockInputs];
-    Ints totals{};
-    for (int i = 0; i < span; i += kWidth) {
-      const Ints steps = __builtin_convertvector(load(x + first + i) * (1 / step), Ints);
-      const Bytes bytes = __builtin_convertvector(steps, Bytes);
-      std::memcpy(q + i, &bytes, sizeof bytes);
-      totals += steps;
+  with_packer(layout, [&](auto entries, const auto packer) {
+    const int span = layout.span();
+    float* to = out.tile + out.row * entries;
+    for (int first = 0; first < layout.inputs; first += span, to += out.rows * entries) {
+      packer.put(x + first, scales[first / kGroupMultiple], to);
     }
-    for (int i = 0; i < span; i += 4) {
-      if (form == Form::kBytes) {
-        out.put(line++, load<std::uint32_t>(q + i));
-      } else {
-        out.put(line++, std::array<std::int16_t, 2>{q[i], q[i + 2]});
-        out.put(line++, std::array<std::int16_t, 2>{q[i + 1], q[i + 3]});
-      }
-    }
-    const std::int32_t total = across_lanes(totals, std::plus{});
-    const float scale = scales[first / kGroupMultiple] * step;
-    out.put(line + kScale, scale * weight_step);
-    out.put(line + kTotal, scale * static_cast<float>(total));
-    out.put(line + kCorrection, -bias * total);
-  }
+  });
 }
 
 // Copies a row that was packed as a tile of its own.
 inline void put_prepared(const CodeLayout& layout, const float* row, TileRow out) {
   if (layout.sums_integers()) {
-    const int span = layout.span();
-    const int lines = layout.inputs / span * (lines_in(span, form_of(layout)) + kSpanFields);
-    for (int line = 0; line < lines; ++line) out.put(line, load<std::uint32_t>(row + line));
+    with_packer(layout, [&](auto entries, const auto& /*packer*/) {
+      for (int span = 0, spans = layout.inputs / layout.span(); span < spans; ++span) {
+        std::memcpy(out.tile + (span * out.rows + out.row) * entries, row + span * entries,
+                    entries * sizeof(float));
+      }
+    });
   } else {
     out.put_floats(row, 0, layout.inputs);
   }

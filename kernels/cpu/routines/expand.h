@@ -33,8 +33,8 @@ constexpr int bias_of(CodeType code, Form form) {
 constexpr Form integer_form(CodeType code, int span) {
   if (code == kE4M3) return Form::kFloats;
   if (!code.is_integer() && code != kE2M1) return Form::kWords;
-  const int largest = code.steps(code.largest_code()) + bias_of(code, Form::kBytes);
-  return largest * span <= kByteSumLimit ? Form::kBytes : Form::kWords;
+  const int magnitude = code.is_integer() ? code.top_bit() : code.steps(code.largest_code());
+  return magnitude * span <= kByteSumLimit ? Form::kBytes : Form::kWords;
 }
 
 inline Form form_of(const CodeLayout& layout) {
@@ -53,53 +53,65 @@ void widen_line(const std::byte* line, Reg (&out)[kLineRegs]) {
     widen<Type>(line, i * kWidth, out[i], out[kLineRegs / 2 + i]);
 }
 
-[[gnu::always_inline]] inline void widen_scales(ScaleType type, const std::byte* line,
-                                                Reg (&out)[kLineRegs]) {
-  const auto from_bytes = [&](const auto& convert) {
+template <ScaleType Type>
+[[gnu::always_inline]] inline void widen_scales(const std::byte* line, Reg (&out)[kLineRegs]) {
+  if constexpr (size_of(Type) > 1) {
+    widen_line<static_cast<DType>(Type)>(line, out);
+  } else {
     SLUICE_UNROLL
-    for (int i = 0; i < kLineRegs; ++i) out[i] = convert(load_s8(line + i * kWidth));
-  };
-  switch (type) {
-    case ScaleType::kBF16: return widen_line<DType::kBF16>(line, out);
-    case ScaleType::kF16: return widen_line<DType::kF16>(line, out);
-    case ScaleType::kF32: return widen_line<DType::kF32>(line, out);
-    case ScaleType::kF8: return from_bytes([](Bits x) { return e4m3_at_top(x << 24); });
-    case ScaleType::kE8M0: return from_bytes([](Bits x) { return as_float((x & 0xff) << 23); });
-    case ScaleType::kInt8: return from_bytes([](Bits x) { return to_float(as_ints(x)); });
+    for (int i = 0; i < kLineRegs; ++i) {
+      const Bits bytes = load_s8(line + i * kWidth);
+      out[i] = Type == ScaleType::kF8     ? e4m3_at_top(bytes << 24)
+               : Type == ScaleType::kE8M0 ? as_float((bytes & 0xff) << 23)
+                                          : to_float(as_ints(bytes));
+    }
   }
 }
 
 // Expands the groups that hold `count` inputs from number `first` of a chunk.
-inline void expand_scales(const CodeLayout& layout, const std::byte* chunk, int first, int count,
-                          Piece& piece) {
-  const Quantization& format = layout.format;
-  const int group_bytes = layout.group_bytes();
-  const int scale_bytes = layout.scale_bytes();
-  const std::byte* line = chunk + layout.groups_offset() + layout.group_of(first) * group_bytes;
-  const auto apply_super = [&](int which, Reg(&values)[kLineRegs]) {
-    if (!format.super_scales) return;
-    const auto* supers = reinterpret_cast<const std::uint16_t*>(chunk) + which * kStripRows;
-    SLUICE_UNROLL
-    for (int i = 0; i < kLineRegs; ++i) values[i] *= load_f16(supers + i * kWidth);
-  };
-  const Reg middle = splat(static_cast<float>(format.code.top_bit()));
+template <ScaleType Type, Offset Kind>
+void expand_scales(const CodeLayout& layout, const std::byte* chunk, int first, int count,
+                   Piece& piece) {
+  constexpr bool kHasMinimums = Kind == Offset::kMinimum;
+  const bool has_supers = layout.format.super_scales;
+  Reg supers[2][kLineRegs] = {};
+  if (has_supers) widen_scales<ScaleType::kF16>(chunk, supers[0]);
+  if (has_supers && kHasMinimums) widen_scales<ScaleType::kF16>(chunk + 2 * kStripRows, supers[1]);
+
+  constexpr int kGroupBytes = group_bytes(Type, Kind);
+  const Reg middle = splat(static_cast<float>(layout.format.code.top_bit()));
+  const std::byte* line = chunk + layout.groups_offset() + layout.group_of(first) * kGroupBytes;
   const int groups = layout.groups_in(count);
-  for (int group = 0; group < groups; ++group, line += group_bytes) {
-    Reg(&scales)[kLineRegs] = piece.scales[group];
-    Reg(&offsets)[kLineRegs] = piece.offsets[group];
-    widen_scales(format.scale, line, scales);
-    apply_super(0, scales);
-    if (format.offset == Offset::kZeroPoint) {
-      widen_scales(ScaleType::kInt8, line + scale_bytes, offsets);
-      SLUICE_UNROLL
-      for (int i = 0; i < kLineRegs; ++i) offsets[i] *= -scales[i];
-    } else if (format.offset == Offset::kMinimum) {
-      widen_scales(format.scale, line + scale_bytes, offsets);
-      apply_super(1, offsets);
-      SLUICE_UNROLL
-      for (int i = 0; i < kLineRegs; ++i) offsets[i] = fma(scales[i], middle, offsets[i]);
+  for (int group = 0; group < groups; ++group, line += kGroupBytes) {
+    Reg scales[kLineRegs];
+    Reg offsets[kLineRegs] = {};
+    widen_scales<Type>(line, scales);
+    if constexpr (Kind != Offset::kNone) {
+      widen_scales<(kHasMinimums ? Type : ScaleType::kInt8)>(line + kStripRows * size_of(Type),
+                                                             offsets);
+    }
+    SLUICE_UNROLL
+    for (int i = 0; i < kLineRegs; ++i) {
+      const Reg scale = has_supers ? scales[i] * supers[0][i] : scales[i];
+      piece.scales[group][i] = scale;
+      if constexpr (kHasMinimums) {
+        const Reg minimum = has_supers ? offsets[i] * supers[1][i] : offsets[i];
+        piece.offsets[group][i] = fma(scale, middle, minimum);
+      } else if constexpr (Kind == Offset::kZeroPoint) {
+        piece.offsets[group][i] = offsets[i] * -scale;
+      }
     }
   }
+}
+
+inline auto scale_expander_for(const Quantization& format) {
+  using enum ScaleType;
+  const auto among_offsets = [&]<ScaleType Type>(std::integral_constant<ScaleType, Type>) {
+    return format.offset == Offset::kNone        ? &expand_scales<Type, Offset::kNone>
+           : format.offset == Offset::kZeroPoint ? &expand_scales<Type, Offset::kZeroPoint>
+                                                 : &expand_scales<Type, Offset::kMinimum>;
+  };
+  return with_constant<kF16, kInt8, kBF16, kF32, kF8, kE8M0>(format.scale, among_offsets);
 }
 
 // One plane's bits of each code of a line, starting at bit `to` of its byte.
@@ -216,20 +228,12 @@ void expand_codes(const CodeLayout& layout, const std::byte* block, int count, L
 
 inline constexpr int kFetchesPerExpansion = kPieceInputs / kBlockInputs * kLineRegs * 2;
 
-template <CodeType Code, CodeType... Others, class Body>
-auto with_code_among(CodeType code, const Body& body) {
-  if constexpr (sizeof...(Others) > 0) {
-    if (code != Code) return with_code_among<Others...>(code, body);
-  }
-  return body(std::integral_constant<CodeType, Code>{});
-}
-
 // Calls `body` with `code` as a compile-time constant.
 template <class Body>
 auto with_code(CodeType code, const Body& body) {
-  return with_code_among<integer_code(4), integer_code(8), integer_code(6), integer_code(5),
-                         integer_code(3), integer_code(2), integer_code(7), kE2M1, kE2M3, kE3M2,
-                         kE4M3>(code, body);
+  return with_constant<integer_code(4), integer_code(8), integer_code(6), integer_code(5),
+                       integer_code(3), integer_code(2), integer_code(7), kE2M1, kE2M3, kE3M2,
+                       kE4M3>(code, body);
 }
 
 template <Form To>

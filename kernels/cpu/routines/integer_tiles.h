@@ -10,13 +10,23 @@ struct Spans {
   int group_shift;  // from the number of a span in the piece to that of its group
 };
 
-// Two sources of integer lines, which are read in steps of kInputs.
+// Two sources of integer lines, which are read in steps of kInputs. With each line they fetch some
+// of what comes later, since between bursts memory would stand idle. A Lookahead's step is the
+// bytes for a whole piece.
 template <Form In, int Span>
 struct FromPiece {
   static constexpr int kInputs = Span;
 
   static Bits line(const Piece& piece, const std::byte* /*blocks*/, int step, int line, int col) {
     return (piece.lines + step * lines_in(Span, In))[line][col];
+  }
+
+  template <int Rows, int Passes>
+  [[gnu::always_inline]] static void fetch(Lookahead& ahead, int /*line*/) {
+    constexpr int kLines = lines_in(kPieceInputs, In) * Passes;
+    constexpr int kFetches = Rows > 8 ? 1 : ceil_div(64, kLines);
+    SLUICE_UNROLL
+    for (int i = 0; i < kFetches; ++i) ahead.fetch<Rows>(kLines * kFetches);
   }
 };
 
@@ -34,12 +44,19 @@ struct FromBlocks {
       return words_of<Code>(codes, line / 2)[line % 2];
     }
   }
-};
 
-// A lone row does all of a piece's fetching, and tiles share it out.
-constexpr int fetches_per_piece(Form form, int rows) {
-  return rows == 1 ? kPieceInputs / 2 : lines_in(kPieceInputs, form) / 2;
-}
+  // Into the L1 cache, and one line more than a block's codes, for its scales.
+  template <int Rows, int Passes>
+  [[gnu::always_inline]] static void fetch(Lookahead& ahead, int line) {
+    constexpr int kLines = lines_in(kBlockInputs, In);
+    constexpr int kFetches = ceil_div(Code.bits * kCodeLineBytes / kCacheLine + 1, Passes);
+    SLUICE_UNROLL
+    for (int i = line * kFetches / kLines; i < (line + 1) * kFetches / kLines; ++i) {
+      __builtin_prefetch(ahead.next + i * kCacheLine);
+    }
+    if (line == kLines - 1) ahead.next += ahead.step / (kPieceInputs / kBlockInputs * Passes);
+  }
+};
 
 template <Form In>
 [[gnu::always_inline]] inline Bits add_in_form(Bits sum, Bits codes, Bits inputs) {
@@ -47,20 +64,32 @@ template <Form In>
                             : add_word_products(sum, codes, inputs);
 }
 
-// Ends a span, whose inputs' SpanFields are at `fields`.
+// Ends a span. The first row's SpanFields are at `fields`, and the others' `stride` apart.
 template <Form In, int Rows, int Cols>
 [[gnu::always_inline]] inline void add_scaled(const Bits (&tile)[Rows][Cols], const Reg* scales,
-                                              const float* fields, int col, StripSums sums) {
+                                              const float* fields, int stride, float* sums) {
+  Reg weight_scales[Cols];
+  SLUICE_UNROLL
+  for (int c = 0; c < Cols; ++c) weight_scales[c] = scales[c];
   SLUICE_UNROLL
   for (int r = 0; r < Rows; ++r) {
-    const auto correction = load<std::uint32_t>(fields + kCorrection * Rows + r);
-    const float scale = fields[kScale * Rows + r];
+    const float scale = fields[r * stride + kScale];
     SLUICE_UNROLL
     for (int c = 0; c < Cols; ++c) {
-      const Bits biased = In == Form::kBytes ? byte_sum(tile[r][c]) : tile[r][c];
-      float* sum = &sums[r][(col + c) * kWidth];
-      store(sum, fma(to_float(as_ints(biased + correction)), scales[c] * scale, load(sum)));
+      const Bits total = In == Form::kBytes ? byte_sum(tile[r][c]) : tile[r][c];
+      float* sum = sums + r * kStripRows + c * kWidth;
+      store(sum, fma(to_float(as_ints(total)), weight_scales[c] * scale, load(sum)));
     }
+  }
+}
+
+// A loop that is unrolled `Copies` times.
+template <int Count, int Copies, class Body>
+[[gnu::always_inline]] inline void repeat(const Body& body) {
+#pragma GCC unroll 1
+  for (int first = 0; first < Count; first += Copies) {
+    SLUICE_UNROLL
+    for (int i = 0; i < Copies; ++i) body(first + i);
   }
 }
 
@@ -71,30 +100,36 @@ template <Form In, int Span, int Rows, class Source>
                                       StripSums sums) {
   constexpr int kCols = tile_cols(Rows);
   constexpr int kLines = lines_in(Span, In);
+  constexpr int kEntries = entries_in(Span, In);
   constexpr int kSpansPerStep = Source::kInputs / Span;
-  ahead.step = ahead.step * kCols / kLineRegs;
+  // As words, a tall tile's whole span would overflow the cache of decoded instructions.
+  constexpr int kCopies = In == Form::kWords && Rows * kCols > 8 ? 2 : kLines;
+  const auto entry = [](const float* at) { return Bits{} + load<std::uint32_t>(at); };
   for (int col = 0; col < kLineRegs; col += kCols) {
     const float* x = inputs;
     for (int step = 0; step * kSpansPerStep < spans.count; ++step) {
       SLUICE_UNROLL
-      for (int span = 0; span < kSpansPerStep; ++span, x += kSpanFields * Rows) {
-        Bits tile[Rows][kCols] = {};
+      for (int span = 0; span < kSpansPerStep; ++span, x += kEntries * Rows) {
+        Bits tile[Rows][kCols];
         SLUICE_UNROLL
-        for (int line = 0; line < kLines; ++line, x += Rows) {
-          if (Rows == 1 || line % 2 == 0) ahead.fetch();
-          if (Rows == 1 && In == Form::kBytes) ahead.fetch();
+        for (int r = 0; r < Rows; ++r) {
+          SLUICE_UNROLL
+          for (Bits& sum : tile[r]) sum = entry(x + r * kEntries + kLines + kStart);
+        }
+        repeat<kLines, kCopies>([&](int line) __attribute__((always_inline)) {
+          Source::template fetch<Rows, kLineRegs / kCols>(ahead, span * kLines + line);
           SLUICE_UNROLL
           for (int r = 0; r < Rows; ++r) {
-            const Bits input = Bits{} + load<std::uint32_t>(x + r);
             SLUICE_UNROLL
             for (int c = 0; c < kCols; ++c) {
               const Bits codes = Source::line(piece, blocks, step, span * kLines + line, col + c);
-              tile[r][c] = add_in_form<In>(tile[r][c], codes, input);
+              tile[r][c] = add_in_form<In>(tile[r][c], codes, entry(x + r * kEntries + line));
             }
           }
-        }
+        });
         const int group = (step * kSpansPerStep + span) >> spans.group_shift;
-        add_scaled<In>(tile, piece.scales[group] + col, x, col, sums);
+        add_scaled<In>(tile, piece.scales[group] + col, x + kLines, kEntries,
+                       opaque(sums[0] + col * kWidth));
       }
     }
   }
@@ -112,7 +147,7 @@ auto lone_row_product(CodeType code) {
   });
 }
 
-// Adds each span's offsets times its `totals`, which are `stride` apart.
+// Adds each span's offsets times its rows' `totals`, which are `stride` apart.
 template <int Rows>
 [[gnu::noinline]] void add_offsets(const float* totals, int stride, const Piece& piece, Spans spans,
                                    StripSums sums) {
@@ -124,7 +159,7 @@ template <int Rows>
       SLUICE_UNROLL
       for (int c = 0; c < kCols; ++c)
         offsets[c] = piece.offsets[span >> spans.group_shift][col + c];
-      tile.add(totals + span * stride, 1, offsets);
+      tile.add(totals + span * Rows * stride, stride, offsets);
     }
     SLUICE_UNROLL
     for (int r = 0; r < Rows; ++r) {

@@ -37,11 +37,7 @@ inline void pack_inputs(const TiledLinear& job, int tile, float* /*scratch*/) {
 // Calls `body` with `type` as a compile-time constant.
 template <class Body>
 void with_type(DType type, const Body& body) {
-  switch (type) {
-    case DType::kBF16: return body(std::integral_constant<DType, DType::kBF16>{});
-    case DType::kF16: return body(std::integral_constant<DType, DType::kF16>{});
-    case DType::kF32: return body(std::integral_constant<DType, DType::kF32>{});
-  }
+  with_constant<DType::kBF16, DType::kF16, DType::kF32>(type, body);
 }
 
 // Widens the lanes from `lane` on of both halves of a strip's line.
@@ -60,14 +56,22 @@ template <DType Type>
   }
 }
 
+inline constexpr int kCacheLine = 64;
+
+// A tile this short is alone in its band and bound by memory. Its weights go straight to the L1
+// cache, since a second fetch from L2 would hold one of the few places for lines in flight.
+constexpr bool streams(int rows) { return rows == 1 || rows < kTileRows / 2; }
+
 // Weights to fetch from memory while a tile computes: `step` more bytes for each line it reads.
 struct Lookahead {
   const std::byte* next;
   std::size_t step;
 
-  void fetch() {
-    __builtin_prefetch(next, 0, 2);
-    next += step;
+  // Or `step` bytes in so many calls.
+  template <int Rows = kTileRows>
+  void fetch(unsigned calls = 1) {
+    __builtin_prefetch(next, 0, streams(Rows) ? 3 : 2);
+    next += step / calls;
   }
 };
 
@@ -98,7 +102,11 @@ template <DType Type, int Rows>
     for (const float* x = inputs; x < inputs + lines * Rows; x += kLanes * Rows) {
 #pragma GCC unroll 2
       for (int i = 0; i < kLanes; ++i, line += kLineBytes) {
-        ahead.fetch();
+        ahead.fetch<Rows>();
+        if constexpr (!streams(Rows)) {  // both operands come from the L2 cache
+          __builtin_prefetch(line + 8 * kLineBytes);
+          __builtin_prefetch(x + (i + 2 * kLanes) * Rows);
+        }
         Reg columns[kCols];
         SLUICE_UNROLL
         for (int c = 0; c < kCols; c += 2) {
@@ -134,9 +142,11 @@ class StripOutput {
     if (const float* bias = op.weight->bias.data<float>()) bias_ = bias + strip * kStripRows;
   }
 
-  // Each row is far from the last, so the hardware cannot see it coming.
-  void prefetch(int row) const {
-    for (int lane = 0; lane < count_; lane += kLanes) __builtin_prefetch(at(row) + lane, 1);
+  // Each row is far from the last, so the hardware cannot see it coming. If this were a call, GCC
+  // would drop it as having no effect.
+  [[gnu::always_inline]] void prefetch(int row) const {
+    __builtin_prefetch(at(row), 1, 2);
+    __builtin_prefetch(at(row) + count_ - 1, 1, 2);
   }
 
   // Applies bias, activation, gate, scales and residual.
@@ -169,39 +179,52 @@ class StripOutput {
   const float* bias_ = nullptr;
 };
 
+// Goes segment by segment, so that a segment of the inputs meets all of the panel's strips while it
+// is in the L2 cache, however long the rows are.
 template <DType Type>
-void multiply_as(const TiledLinear& job, int strip, int first_tile, int end_tile) {
+void multiply_as(const Panel& panel) {
+  const Band& band = *panel.band;
+  const TiledLinear& job = *band.job;
   const StripLayout layout{job.op.weight->shape};
-  const std::byte* weights = job.op.weight->data.data() + strip * layout.strip_bytes();
-
+  const auto weights_at = [&](int strip, int line) {
+    return job.op.weight->data.data() + strip * layout.strip_bytes() + line * layout.line_bytes();
+  };
   // A lone tile is bound by memory, and fetches a little ahead of itself. Several tiles share out
-  // the fetching of the next strip, so that it hides behind all of their arithmetic.
-  const int tiles = end_tile - first_tile;
-  Lookahead ahead{weights + (tiles == 1 ? kStreamingDistance : layout.strip_bytes()),
-                  ceil_div<std::size_t>(layout.line_bytes(), tiles)};
+  // the fetching of the next segment, so that it hides behind all of their arithmetic.
+  const auto upcoming = [&](int strip, int line) {
+    if (strip + 1 < panel.end_strip) return weights_at(strip + 1, line);
+    if (band.tiles == 1) return weights_at(strip, line) + kStreamingDistance;
+    return weights_at(line + kInputSegment < layout.lines() ? panel.first_strip : strip,
+                      line + kInputSegment);
+  };
 
-  const StripOutput output(job.op, strip);
-  for (int tile = first_tile, first = job.first_row(tile); tile < end_tile; ++tile) {
-    const int rows = job.first_row(tile + 1) - first;
-    const float* inputs = job.row_inputs(first);
-    alignas(64) float sums[kTileRows][kStripRows];
-    for (int r = 0; r < rows; ++r) output.prefetch(first + r);
-    for (int line = 0; line < layout.lines(); line += kInputSegment) {
-      const int lines = std::min(kInputSegment, layout.lines() - line);
-      with_rows(rows, [&](auto height) {
-        multiply_segment<Type, height>(inputs + line * rows, weights + line * layout.line_bytes(),
-                                       lines, ahead, sums, line > 0);
-      });
-      ahead.next += lines * ahead.step;
+  alignas(64) float panel_sums[kLargestPanel][kStripRows];
+  for (int line = 0; line < layout.lines(); line += kInputSegment) {
+    const int lines = std::min(kInputSegment, layout.lines() - line);
+    const bool last = line + lines == layout.lines();
+    StripSums sums = panel_sums;
+    for (int strip = panel.first_strip; strip < panel.end_strip; ++strip) {
+      const StripOutput output(job.op, strip);
+      Lookahead ahead{upcoming(strip, line),
+                      ceil_div<std::size_t>(layout.line_bytes(), band.tiles)};
+      for (int tile = 0; tile < band.tiles; ++tile) {
+        const int first = band.first_row + band.starts[tile];
+        const int rows = band.starts[tile + 1] - band.starts[tile];
+        for (int r = 0; last && r < rows; ++r) output.prefetch(first + r);
+        with_rows(rows, [&](auto height) {
+          multiply_segment<Type, height>(job.row_inputs(first) + line * rows,
+                                         weights_at(strip, line), lines, ahead, sums, line > 0);
+        });
+        for (int r = 0; last && r < rows; ++r) output.finish(first + r, sums[r]);
+        ahead.next += lines * ahead.step;
+        sums += rows;
+      }
     }
-    for (int r = 0; r < rows; ++r) output.finish(first + r, sums[r]);
-    first += rows;
   }
 }
 
-inline void multiply(const TiledLinear& job, int strip, int first_tile, int end_tile) {
-  with_type(job.op.weight->shape.type,
-            [&](auto type) { multiply_as<type>(job, strip, first_tile, end_tile); });
+inline void multiply(const Panel& panel) {
+  with_type(panel.band->job->op.weight->shape.type, [&](auto type) { multiply_as<type>(panel); });
 }
 
 }  // namespace sluice::kernels::cpu::SLUICE_ISA

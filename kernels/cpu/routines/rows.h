@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
 
 #include "kernels/cpu/routines.h"
@@ -22,18 +23,20 @@ struct Lanes {
 
   template <class Combine>
   float fold(const Combine& combine) const {
-    float lanes[kLanes];
-    std::memcpy(lanes, part, sizeof lanes);
+    Lanes lanes = *this;
     SLUICE_UNROLL
-    for (int half = kLanes / 2; half > 0; half /= 2) {
+    for (int half = kLanes / kWidth / 2; half > 0; half /= 2) {
       SLUICE_UNROLL
-      for (int i = 0; i < half; ++i) lanes[i] = combine(lanes[i], lanes[i + half]);
+      for (int i = 0; i < half; ++i) lanes.part[i] = combine(lanes.part[i], lanes.part[i + half]);
     }
-    return lanes[0];
+    return across_lanes(lanes.part[0], combine);
   }
 
   float sum() const {
-    return fold([](float a, float b) { return a + b; });
+    return fold([](Reg a, Reg b) { return a + b; });
+  }
+  float largest() const {
+    return fold([](Reg a, Reg b) { return max(a, b); });
   }
 };
 
@@ -69,13 +72,13 @@ inline void store_first(float* to, Reg value, int count) {
 }
 
 inline Peak peak(const float* values, int count) {
-  Lanes largest(-kInfinity);
+  Lanes peaks(-kInfinity);
   Lanes poison(0);  // x * 0 is NaN unless x is finite
   scan(values, count, values[0], [&](int part, int, Reg x) {
-    largest.part[part] = max(largest.part[part], x);
+    peaks.part[part] = max(peaks.part[part], x);
     poison.part[part] = fma(x, Reg{}, poison.part[part]);
   });
-  return {largest.fold([](float a, float b) { return b > a ? b : a; }), poison.sum() == 0};
+  return {peaks.largest(), poison.sum() == 0};
 }
 
 inline float exponentiate(const float* in, int count, float shift, float scale, float* out) {
@@ -86,6 +89,34 @@ inline float exponentiate(const float* in, int count, float shift, float scale, 
     total.part[part] += value;
   });
   return total.sum();
+}
+
+inline int find_at_least(std::span<const float> values, int first, float bar) {
+  constexpr int kStride = 4 * kWidth;
+  const int count = static_cast<int>(values.size());
+  for (; first + kStride <= count && values[first] < bar; first += kStride) {
+    const float* x = &values[first];
+    const Reg largest =
+        max(max(load(x), load(x + kWidth)), max(load(x + 2 * kWidth), load(x + 3 * kWidth)));
+    if (across_lanes(largest, [](Reg a, Reg b) { return max(a, b); }) >= bar) break;
+  }
+  while (first < count && values[first] < bar) ++first;
+  return first;
+}
+
+// A mass has 38 bits, so its upper and lower 19 are summed apart.
+inline std::uint64_t mass(const float* weights, const float* logits, int count, float bar) {
+  Ints upper{};
+  Ints lower{};
+  for (int i = 0; i < count; i += kWidth) {
+    const Reg weight = load_first(weights + i, count - i) * 0x1p19F;
+    const Reg kept = load_first(logits + i, count - i) >= bar ? weight : Reg{};
+    const Ints whole = __builtin_convertvector(kept, Ints);
+    upper += whole;
+    lower += __builtin_convertvector((kept - to_float(whole)) * 0x1p19F, Ints);
+  }
+  return (static_cast<std::uint64_t>(across_lanes(upper, std::plus{})) << 19) +
+         across_lanes(lower, std::plus{});
 }
 
 // A Norm with the statistics of one row.

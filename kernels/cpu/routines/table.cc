@@ -9,7 +9,7 @@
 
 namespace sluice::kernels::cpu::SLUICE_ISA {
 
-static_assert(kTileRows <= kMaxTileRows);
+static_assert(kTileRows <= kMaxTileRows && kTallestBand / kTileRows <= kMostBandTiles);
 
 extern const Routines kRoutines;
 constinit const Routines kRoutines{
@@ -23,8 +23,11 @@ constinit const Routines kRoutines{
     .append = append,
     .attend = attend,
     .merge = merge,
+    .conclude = conclude,
     .peak = peak,
     .exponentiate = exponentiate,
+    .find_at_least = find_at_least,
+    .mass = mass,
 };
 
 }  // namespace sluice::kernels::cpu::SLUICE_ISA

@@ -45,14 +45,19 @@ inline Bits add_word_products(Bits sum, Bits a, Bits b) {
   return in_order(sum + lanes(_mm256_madd_epi16(raw(a), raw(b))));
 }
 
-// A lane keeps two int16 sums, each of half of the products.
+// A lane keeps two int16 sums, each of half of the products. They may wrap on the way, and are
+// negated, since the one result of 32768 fits only that way.
 inline constexpr int kLargestByte = 255;
-inline constexpr int kByteSumLimit = 2 * 255;
+inline constexpr int kByteSumLimit = 512;
 
-inline Bits add_byte_products(Bits sum, Bits codes, Bits inputs) {
-  return in_order(lanes(_mm256_add_epi16(raw(sum), _mm256_maddubs_epi16(raw(codes), raw(inputs)))));
+inline std::uint32_t byte_start(int front, int back) {
+  return static_cast<std::uint32_t>(-back) << 16 | static_cast<std::uint16_t>(-front);
 }
 
-inline Bits byte_sum(Bits sum) { return lanes(_mm256_madd_epi16(raw(sum), _mm256_set1_epi16(1))); }
+inline Bits add_byte_products(Bits sum, Bits codes, Bits inputs) {
+  return in_order(lanes(_mm256_sub_epi16(raw(sum), _mm256_maddubs_epi16(raw(codes), raw(inputs)))));
+}
+
+inline Bits byte_sum(Bits sum) { return lanes(_mm256_madd_epi16(raw(sum), _mm256_set1_epi16(-1))); }
 
 }  // namespace sluice::kernels::cpu::avx2

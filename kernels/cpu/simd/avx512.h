@@ -11,6 +11,8 @@ inline Bits add_word_products(Bits sum, Bits a, Bits b) {
 inline constexpr int kLargestByte = 255;
 inline constexpr int kByteSumLimit = 1 << 23;
 
+inline std::uint32_t byte_start(int front, int back) { return front + back; }
+
 inline Bits add_byte_products(Bits sum, Bits codes, Bits inputs) {
   return lanes(_mm512_dpbusd_epi32(raw(sum), raw(codes), raw(inputs)));
 }

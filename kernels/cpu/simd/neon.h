@@ -45,6 +45,8 @@ inline Bits add_word_products(Bits sum, Bits a, Bits b) {
 inline constexpr int kLargestByte = 127;
 inline constexpr int kByteSumLimit = 1 << 23;
 
+inline std::uint32_t byte_start(int front, int back) { return front + back; }
+
 inline Bits add_byte_products(Bits sum, Bits codes, Bits inputs) {
   return vreinterpretq_u32_s32(vdotq_s32(vreinterpretq_s32_u32(sum), vreinterpretq_s8_u32(codes),
                                          vreinterpretq_s8_u32(inputs)));

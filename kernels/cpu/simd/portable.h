@@ -59,6 +59,8 @@ inline Bits add_word_products(Bits sum, Bits a, Bits b) {
 inline constexpr int kLargestByte = 127;
 inline constexpr int kByteSumLimit = 1 << 23;
 
+inline std::uint32_t byte_start(int front, int back) { return front + back; }
+
 inline Bits add_byte_products(Bits sum, Bits codes, Bits inputs) {
   return add_products<std::int8_t>(sum, codes, inputs);
 }

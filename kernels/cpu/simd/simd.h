@@ -6,7 +6,9 @@
 //   look_up            replaces each byte, which is below 16, with that entry of a table
 //   add_word_products  adds to each lane the products of its two pairs of int16
 //   add_byte_products  the same for four codes up to kLargestByte and four int8, but to a sum that
-//                      only byte_sum() can read, whose codes may add up to kByteSumLimit
+//                      only byte_sum() can read
+//   byte_start         such a sum, given its parts for the front and the back two of the four. In
+//                      the end it must be that of weights whose magnitudes add up to kByteSumLimit
 //
 // The rest is the compiler's vector arithmetic. All of it is exact or exactly rounded IEEE, so a
 // lane's bits never depend on the set.
@@ -45,7 +47,7 @@ Vector swap_lanes(Vector value, std::integer_sequence<int, Lane...> /*lanes*/) {
   return __builtin_shufflevector(value, value, (Lane ^ Gap)...);
 }
 
-// The order depends on the width, so this is only for operations that do not round.
+// Folds the lanes in halves.
 template <int Gap = kWidth / 2, class Vector, class Combine>
 [[gnu::always_inline]] inline auto across_lanes(Vector value, const Combine& combine) {
   value = combine(value, swap_lanes<Gap>(value, std::make_integer_sequence<int, kWidth>{}));
@@ -54,6 +56,14 @@ template <int Gap = kWidth / 2, class Vector, class Combine>
   } else {
     return across_lanes<Gap / 2>(value, combine);
   }
+}
+
+// Hides what `pointer` points to. In a loop that updates more sums than there are registers, the
+// compiler would otherwise keep a second copy of them on the stack.
+template <class T>
+[[gnu::always_inline]] inline T* opaque(T* pointer) {
+  asm volatile("" : "+r"(pointer));
+  return pointer;
 }
 
 // Both return `a` if either is NaN.
@@ -99,6 +109,15 @@ struct Tile {
 // The tallest tile takes three quarters of the registers and leaves the rest for its operands.
 inline constexpr int kTileCols = kRegisters == 32 && kWidth == 4 ? 4 : 2;
 inline constexpr int kTileRows = kRegisters * 3 / 4 / kTileCols;
+
+// Calls `body` with `value`, which is one of those listed, as a compile-time constant.
+template <auto First, auto... Others, class Value, class Body>
+auto with_constant(Value value, const Body& body) {
+  if constexpr (sizeof...(Others) > 0) {
+    if (value != First) return with_constant<Others...>(value, body);
+  }
+  return body(std::integral_constant<Value, First>{});
+}
 
 // Calls `body` with `rows`, from 1 to kTileRows, as a compile-time constant.
 template <int Rows = kTileRows, class Body>

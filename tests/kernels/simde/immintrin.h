@@ -4,7 +4,6 @@
 #pragma GCC system_header
 
 #include_next <immintrin.h>
-#include <simde/x86/avx512/add.h>
 #include <simde/x86/avx512/broadcast.h>
 #include <simde/x86/avx512/dpbusd.h>
 #include <simde/x86/avx512/dpwssd.h>
@@ -13,6 +12,7 @@
 #include <simde/x86/avx512/maddubs.h>
 #include <simde/x86/avx512/set1.h>
 #include <simde/x86/avx512/shuffle.h>
+#include <simde/x86/avx512/sub.h>
 
 // Inlined into every unrolled tile, the emulated integer products take many minutes to compile.
 template <auto Function, class... Vectors>
@@ -22,7 +22,7 @@ template <auto Function, class... Vectors>
 
 #define _mm512_set1_ps simde_mm512_set1_ps
 #define _mm512_set1_epi16 simde_mm512_set1_epi16
-#define _mm512_add_epi16 out_of_line<simde_mm512_add_epi16>
+#define _mm512_sub_epi16 out_of_line<simde_mm512_sub_epi16>
 #define _mm512_madd_epi16 out_of_line<simde_mm512_madd_epi16>
 #define _mm512_maddubs_epi16 out_of_line<simde_mm512_maddubs_epi16>
 #define _mm512_fmadd_ps simde_mm512_fmadd_ps
