@@ -31,8 +31,8 @@ bool parse_size(std::string_view text, std::uint64_t& out) {
 }
 
 bool parse_injections(std::string_view text, std::vector<Injection>& out) {
-  constexpr std::array<std::string_view, 8> kKinds{"oom",  "host-oom", "launch",    "fault",
-                                                   "skip", "cublaslt", "rank-lost", "rank-stall"};
+  constexpr std::array<std::string_view, 9> kKinds{
+      "oom", "host-oom", "launch", "fault", "skip", "wgmma", "cublaslt", "rank-lost", "rank-stall"};
   const std::string_view first = text.substr(0, text.find(','));
   const std::string_view kind = first.substr(0, first.find(':'));
   if (kind == first || std::ranges::find(kKinds, kind) == kKinds.end()) return false;

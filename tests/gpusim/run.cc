@@ -26,7 +26,7 @@ Runs a CUDA program on a simulated GPU. See docs/gpusim.md.
   --checks 0|1     race checks and memory counts
   --report FILE    JSON report, written at exit
   --patience N     seconds that a rank waits for others while nothing runs
-  --inject KIND:N  fails the Nth oom, host-oom, launch, fault, skip, cublaslt, rank-lost or
+  --inject KIND:N  fails the Nth oom, host-oom, launch, fault, skip, wgmma, cublaslt, rank-lost or
                    rank-stall event
 )";
 

@@ -78,15 +78,16 @@ constexpr int kSide = 64;
 template <class Atom>
 using Square = decltype(tile_to_shape(Atom{}, Shape<Int<kSide>, Int<kSide>>{}));
 
-template <class Op, class Atom, class T>
+template <class Op, class Atom, class T, class AtomB>
 __global__ void multiply_in_warpgroup(const T* a, const T* b, float* c) {
   __shared__ alignas(1024) T storage[2][kSide * kSide];
   auto shared_a = make_tensor(make_smem_ptr(storage[0]), Square<Atom>{});
-  auto shared_b = make_tensor(make_smem_ptr(storage[1]), Square<Atom>{});
+  auto shared_b = make_tensor(make_smem_ptr(storage[1]), Square<AtomB>{});
   for (int i = threadIdx.x; i < kSide * kSide; i += blockDim.x) {
     shared_a(i) = matrix<kSide, kSide>(a)(i);
     shared_b(i) = matrix<kSide, kSide>(b)(i);
   }
+  cutlass::arch::fence_view_async_shared();
   __syncthreads();
 
   auto mma = make_tiled_mma(Op{});
@@ -106,12 +107,12 @@ __global__ void multiply_in_warpgroup(const T* a, const T* b, float* c) {
   copy(sums, thread.partition_C(matrix<kSide, kSide>(c)));
 }
 
-template <class Op, class Atom, class T>
+template <class Op, class Atom, class T, class AtomB = Atom>
 void check_wgmma(const char* name) {
   const auto a = integers<T>(kSide * kSide, 8);
   const auto b = integers<T>(kSide * kSide, 8);
   float* c = upload(std::vector<float>(kSide * kSide));
-  multiply_in_warpgroup<Op, Atom><<<1, 128>>>(upload(a), upload(b), c);
+  multiply_in_warpgroup<Op, Atom, T, AtomB><<<1, 128>>>(upload(a), upload(b), c);
   compare(name, c, exact_product(a, b, kSide));
 }
 
@@ -163,6 +164,14 @@ int main() {
   check_wgmma<FromShared, GMMA::Layout_K_SW128_Atom<half_t>, half_t>("wgmma 128B");
   check_wgmma<SM90_64x64x16_F32BF16BF16_RS<kMajor, kMajor>, GMMA::Layout_K_SW128_Atom<bfloat16_t>,
               bfloat16_t>("wgmma bf16 from registers");
+  check_wgmma<SM90_64x32x32_F32E4M3E4M3_SS_TN<>, GMMA::Layout_K_SW64_Atom<float_e4m3_t>,
+              float_e4m3_t>("wgmma e4m3");
+
+  using Transposed = SM90_64x64x16_F32F16F16_SS<kMajor, GMMA::Major::MN>;
+  using Lines = GMMA::Layout_K_SW128_Atom<half_t>;
+  check_wgmma<Transposed, Lines, half_t, GMMA::Layout_MN_INTER_Atom<half_t>>("transposed");
+  check_wgmma<Transposed, Lines, half_t, GMMA::Layout_MN_SW64_Atom<half_t>>("transposed 64B");
+  check_wgmma<Transposed, Lines, half_t, GMMA::Layout_MN_SW128_Atom<half_t>>("transposed 128B");
 
   check_tma<GMMA::Layout_K_INTER_Atom<half_t>>("TMA unswizzled");
   check_tma<GMMA::Layout_K_SW32_Atom<half_t>>("TMA 32B");

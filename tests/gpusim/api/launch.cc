@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <span>
 #include <utility>
 
 #include "tests/gpusim/runtime/kernels.h"
@@ -37,9 +38,11 @@ void run(Kernel& kernel, Kernel::Loaded& loaded, Launch launch) {
   if (state.options.injects("fault")) fail(FaultKind::kAddress, 0, "injected, in {}", kernel.name);
   state.skips_kernels |= state.options.injects("skip");
   if (state.skips_kernels) return;
+  state.skews_wgmma |= state.options.injects("wgmma");
 
   const int cores = static_cast<int>(std::clamp(std::thread::hardware_concurrency(), 1U, 4U));
   launch.memory = &state.memory;
+  launch.skews_wgmma = state.skews_wgmma;
   launch.seed = state.options.seed;
   launch.host_threads = state.options.threads != 0 ? state.options.threads : cores;
   launch.checks = state.options.checks;
@@ -48,31 +51,53 @@ void run(Kernel& kernel, Kernel::Loaded& loaded, Launch launch) {
   execute(launch, loaded.counts);
 }
 
+bool asks_to_overlap(const cudaLaunchConfig_t& config) {
+  bool overlaps = false;
+  for (const cudaLaunchAttribute& attribute : std::span(config.attrs, config.numAttrs)) {
+    require(attribute.id == cudaLaunchAttributeProgrammaticStreamSerialization,
+            cudaErrorNotSupported, "this attribute is not simulated");
+    overlaps = attribute.val.programmaticStreamSerializationAllowed != 0;
+  }
+  require(!overlaps || runtime().options.card.capability >= 90, cudaErrorNotSupported,
+          "kernels overlap only from sm_90 on");
+  return overlaps;
+}
+
+void enqueue(const cudaLaunchConfig_t& config, const void* stub, void** arguments) {
+  Stream& stream = streams().find(config.stream);
+  require(stream.device == this_thread().device, cudaErrorInvalidResourceHandle,
+          "the stream belongs to another device");
+  Kernel& kernel = registry().find(stub);
+  Kernel::Loaded& loaded = kernel.load();
+  const dim3 grid = config.gridDim;
+  const dim3 block = config.blockDim;
+  check_limits(loaded, grid, block, config.dynamicSmemBytes);
+  require(!runtime().options.injects("launch"), cudaErrorLaunchOutOfResources);
+
+  Launch launch{.name = kernel.name,
+                .program = &loaded.program,
+                .grid = {{grid.x, grid.y, grid.z}},
+                .block = {{block.x, block.y, block.z}},
+                .dynamic_shared_bytes = static_cast<std::uint32_t>(config.dynamicSmemBytes),
+                .parameters = std::vector<std::byte>(loaded.program.parameter_bytes),
+                .device = stream.device,
+                .overlaps = asks_to_overlap(config)};
+  for (const Program::Parameter& parameter : loaded.program.parameters) {
+    std::memcpy(&launch.parameters[parameter.offset], out(arguments++), parameter.bytes);
+  }
+  streams().enqueue(stream, [&kernel, &loaded, launch] { run(kernel, loaded, launch); });
+}
+
 }  // namespace
 
 cudaError_t cudaLaunchKernel(const void* stub, dim3 grid, dim3 block, void** arguments,
-                             std::size_t shared_bytes, cudaStream_t handle) {
-  return call(__func__, [&] {
-    Stream& stream = streams().find(handle);
-    require(stream.device == this_thread().device, cudaErrorInvalidResourceHandle,
-            "the stream belongs to another device");
-    Kernel& kernel = registry().find(stub);
-    Kernel::Loaded& loaded = kernel.load();
-    check_limits(loaded, grid, block, shared_bytes);
-    require(!runtime().options.injects("launch"), cudaErrorLaunchOutOfResources);
+                             std::size_t shared_bytes, cudaStream_t stream) {
+  return call(__func__, [&] { enqueue({grid, block, shared_bytes, stream}, stub, arguments); });
+}
 
-    Launch launch{.name = kernel.name,
-                  .program = &loaded.program,
-                  .grid = {{grid.x, grid.y, grid.z}},
-                  .block = {{block.x, block.y, block.z}},
-                  .dynamic_shared_bytes = static_cast<std::uint32_t>(shared_bytes),
-                  .parameters = std::vector<std::byte>(loaded.program.parameter_bytes),
-                  .device = stream.device};
-    for (const Program::Parameter& parameter : loaded.program.parameters) {
-      std::memcpy(&launch.parameters[parameter.offset], out(arguments++), parameter.bytes);
-    }
-    streams().enqueue(stream, [&kernel, &loaded, launch] { run(kernel, loaded, launch); });
-  });
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* stub,
+                                void** arguments) {
+  return call(__func__, [&] { enqueue(out(config), stub, arguments); });
 }
 
 cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute, int value) {

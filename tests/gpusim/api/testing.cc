@@ -49,6 +49,7 @@ void recover() {
   runtime().faults.clear();
   runtime().options.injections.clear();
   runtime().skips_kernels = false;
+  runtime().skews_wgmma = false;
   this_thread().last_error = cudaSuccess;
 }
 

@@ -1,5 +1,5 @@
-// cp.async. A copy happens as late as is legal, in the wait that covers it. Until then its target
-// holds poison.
+// cp.async. A copy happens as late as is legal, in the wait that covers it, be that a wait for
+// an mbarrier. Until then its target holds poison.
 #include <cstring>
 
 #include "tests/gpusim/isa/opcodes.h"
@@ -80,6 +80,26 @@ void wait_for_groups(Warp& warp, const Instruction& instruction) {
   }
 }
 
+// Each lane arrives at the mbarrier, which takes over its copies as if they were bytes expected.
+void arrive_after_copies(Warp& warp, const Instruction& instruction) {
+  Block& block = *warp.block;
+  const Access access(warp, address_of(instruction), warp.active, 8, Use::kAtomic);
+  access.check_races();
+  for (const int lane : LanesOf(warp.active)) {
+    Mbarrier& barrier = block.mbarriers.find(lane, access.shared_address(lane));
+    std::vector<BulkChunk> chunks;
+    for (PendingCopy& copy : warp.in_flight.copies) {
+      if ((copy.lanes & bit(lane)) == 0) continue;
+      copy.lanes &= ~bit(lane);
+      barrier.expect(copy.bytes);
+      chunks.push_back({copy.from[lane], static_cast<U32>(copy.to[lane] - block.shared.data()),
+                        copy.source_bytes[lane], static_cast<U8>(copy.bytes), /*by_tma=*/false});
+    }
+    if (!chunks.empty()) barrier.add_copy(warp, std::move(chunks));
+    barrier.arrive(warp, lane, 1);
+  }
+}
+
 void decode_copy(Decoder& d) {
   const bool past_l1 = d.require_any({"ca", "cg"}) == 1;
   d.require_any({"shared", "shared::cta"});
@@ -116,6 +136,9 @@ bool decode_async_copy(Decoder& d) {
   } else if (d.take("wait_all")) {
     d.emit_helper(commit_group, {}, {});
     d.emit(wait_for_groups, {}, {});
+  } else if (d.take("mbarrier")) {
+    for (const std::string_view modifier : {"arrive", "noinc", "b64"}) d.require(modifier);
+    emit_access(d, arrive_after_copies, {}, {}, d.address(0, d.take_space()));
   } else {
     decode_copy(d);
   }

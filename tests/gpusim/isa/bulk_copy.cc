@@ -90,7 +90,7 @@ std::vector<BulkChunk> start(Warp& warp, int lane, const Box& box, bool loads) {
     const Access shared(warp, lane, Space::kShared, in_shared, batch,
                         loads ? Use::kCopyStart : Use::kRead);
     global.check_races();
-    shared.check_races();
+    loads ? shared.check_races() : shared.check_asynchronous_read();
     for (const int i : LanesOf(batch)) {
       if (loads) std::memset(shared[i], kPoison, kChunkBytes);
       chunks.push_back({bytes[i] != 0 ? global[i] : nullptr, shared.shared_address(i), bytes[i]});
@@ -142,6 +142,21 @@ void wait_for_groups(Warp& warp, const Instruction& instruction) {
   std::erase_if(warp.in_flight.bulk_stores, is_due);
 }
 
+// It moves nothing that a program can see, but its range must be aligned and exist.
+void check_prefetch(Warp& warp, const Instruction& instruction) {
+  for (const int lane : LanesOf(warp.active)) {
+    const U32 bytes = warp.at<U32>(instruction.operands[0])[lane];
+    const U64 address = warp.at<U64>(instruction.operands[1])[lane] + instruction.immediate;
+    if ((address | bytes) % kChunkBytes != 0) {
+      fail(FaultKind::kAlignment, lane, "misaligned address: {} bytes at {:#x}", bytes, address);
+    }
+    const Region* region = warp.block->launch().memory->find(address);
+    if (region == nullptr || !region->holds(address, bytes)) {
+      fail(FaultKind::kAddress, lane, "out of bounds: a prefetch of {} bytes", bytes);
+    }
+  }
+}
+
 void decode_copy(Decoder& d) {
   d.require("tensor");
   d.take("tile");
@@ -173,6 +188,11 @@ bool decode_bulk_copy(Decoder& d) {
     d.take("read");
     const U64 pending = d.integer(0);
     d.emit(wait_for_groups, {}, {}).mode = pending;
+  } else if (d.take("prefetch")) {
+    d.require("L2");
+    d.require("global");
+    d.emit(check_prefetch, {}, {d.source(1, 4), d.address(0, Space::kGlobal).base}).immediate =
+        d.address(0, Space::kGlobal).offset;
   } else {
     decode_copy(d);
   }

@@ -106,6 +106,19 @@ void decode_barrier(Decoder& d) {
   d.emit_helper(read_votes, {d.result(0, 4)}, {}).mode = reduction;
 }
 
+void wait_for_earlier_kernels(Warp& warp, const Instruction& /*instruction*/) {
+  warp.early &= ~warp.active;
+  std::atomic_ref(warp.block->launch().waited).store(true, std::memory_order_relaxed);
+}
+
+void decode_overlap(Decoder& d) {
+  if (d.require_any({"wait", "launch_dependents"}) == 0) {
+    d.emit(wait_for_earlier_kernels, {}, {});
+  } else {
+    d.emit_nothing();
+  }
+}
+
 bool decode_jump(Decoder& d) {
   const std::string_view opcode = d.opcode();
   if (opcode == "bra") {
@@ -139,6 +152,8 @@ bool decode_control(Decoder& d) {
     d.require_any({"inc", "dec"});
     for (const std::string_view modifier : {"sync", "aligned", "u32"}) d.require(modifier);
     d.emit_nothing();
+  } else if (opcode == "griddepcontrol") {
+    decode_overlap(d);
   } else if (opcode == "nanosleep") {
     d.require("u32");
     d.emit([](Warp& warp, const Instruction&) { warp.polled = true; }, {}, {});

@@ -1,7 +1,8 @@
-// What the files for mma share.
+// What the files for mma and wgmma share.
 #pragma once
 
 #include "tests/gpusim/decode/decoder.h"
+#include "tests/gpusim/isa/tiles.h"
 
 namespace sim {
 
@@ -10,5 +11,8 @@ void add_fragment(Decoder& d, std::size_t index, std::size_t size, Decoder::Regi
 
 // An mma of the shape m16n8k32 or m16n8k64, which has already been taken.
 Instruction& decode_narrow_mma(Decoder& d, int depth);
+
+// As multiply_tiles(), for m16n8k32.
+Sums multiply_e4m3_tiles(const Tile* const* a, const Tile* const* b);
 
 }  // namespace sim

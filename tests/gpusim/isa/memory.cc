@@ -92,13 +92,13 @@ void decode_store(Decoder& d) {
       static_cast<U32>(ordering.strong ? Use::kStrongWrite : Use::kWrite);
 }
 
-// Proxies are not told apart, so a missing proxy fence goes unnoticed.
 void decode_fence(Decoder& d) {
   const bool whole_device = take_ordering(d).whole_device;
   if (d.take("proxy")) {
     d.require("async");
-    d.take_space();
-    d.emit_nothing();
+    if (d.take_space() == Space::kGlobal) return d.emit_nothing();
+    d.emit([](Warp& warp, const Instruction&) { warp.block->clocks.fence_proxy(warp.index); }, {},
+           {});
   } else if (d.take("mbarrier_init")) {
     d.emit_nothing();
   } else {

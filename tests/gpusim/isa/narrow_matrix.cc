@@ -39,9 +39,9 @@ struct Values {
   static constexpr int kBits = bits_of(kElement);
   static constexpr int kDepth = 256 / kBits;
 
-  Values(const Warp& warp, const Register* tiles) {
+  explicit Values(const Tile* const* tiles) {
     for (int tile = 0; tile < kRows / 4; ++tile) {
-      const auto* bytes = reinterpret_cast<const U8*>(warp.at<U32>(tiles[tile]).data());
+      const auto* bytes = reinterpret_cast<const U8*>(tiles[tile]->data());
       std::array<float, 8 * kDepth / 2> flat;
       for (std::size_t i = 0; i < 128; ++i) {
         if constexpr (kBits == 8) {
@@ -89,30 +89,57 @@ std::array<double, 16> block_scales(const Warp& warp, const Instruction& instruc
   return scales;
 }
 
+using Eight = float __attribute__((vector_size(32)));
+
+// The operands of one instruction, from their tiles.
+template <Element kElement>
+class Product {
+ public:
+  static constexpr int kDepth = Values<kElement, 16>::kDepth;
+
+  Product(const Tile* const* a, const Tile* const* b) : a_(a) {
+    const Values<kElement, 8> rows(b);
+    for (int n = 0; n < 8; ++n) {
+      for (int k = 0; k < kDepth; ++k) columns_[k][n] = rows.at[n][k];
+    }
+  }
+
+  // Over one of `blocks` equal parts of k.
+  std::array<Eight, 16> sums(int block, int blocks) const {
+    std::array<Eight, 16> rows{};
+    for (int k = block * kDepth / blocks; k < (block + 1) * kDepth / blocks; ++k) {
+#pragma GCC unroll 16
+      for (int m = 0; m < 16; ++m) rows[m] += a_.at[m][k] * columns_[k];
+    }
+    return rows;
+  }
+
+ private:
+  Values<kElement, 16> a_;
+  std::array<Eight, kDepth> columns_;
+};
+
+// What `lane` holds of 16 x 8 values in its register `i`.
+template <class Rows>
+float element_of(const Rows& rows, int i, int lane) {
+  return rows[i / 2 * 8 + lane / 4][lane % 4 * 2 + i % 2];
+}
+
 // Operands: D (4), A (4), B (2), C (4), and any scales. One instruction's integer sums are below
 // 2^24, and so exact in f32.
 template <Element kElement>
 void multiply(Warp& warp, const Instruction& instruction) {
-  using Eight = float __attribute__((vector_size(32)));
   require_whole_warp(warp);
   ++warp.block->tally.sites[instruction.site].mma;
   const Register* const d = instruction.operands.data();
-  const Values<kElement, 16> a(warp, d + 4);
-  const Values<kElement, 8> b(warp, d + 8);
-  constexpr int kDepth = decltype(a)::kDepth;
-  std::array<Eight, kDepth> columns;
-  for (int n = 0; n < 8; ++n) {
-    for (int k = 0; k < kDepth; ++k) columns[k][n] = b.at[n][k];
-  }
+  std::array<const Tile*, 6> tiles{};
+  for (int i = 0; i < 6; ++i) tiles[i] = &tile_in(warp, d[4 + i]);
+  const Product<kElement> product(&tiles[0], &tiles[4]);
 
   std::array<std::array<float, 8>, 16> products{};
   const int blocks = std::max<int>(instruction.mode & kScaleCountMask, 1);
   for (int block = 0; block < blocks; ++block) {
-    std::array<Eight, 16> sums{};
-    for (int k = block * kDepth / blocks; k < (block + 1) * kDepth / blocks; ++k) {
-#pragma GCC unroll 16
-      for (int m = 0; m < 16; ++m) sums[m] += a.at[m][k] * columns[k];
-    }
+    const std::array<Eight, 16> sums = product.sums(block, blocks);
     const std::array<double, 16> of_a = block_scales(warp, instruction, 0, block);
     const std::array<double, 16> of_b = block_scales(warp, instruction, 1, block);
     for (int m = 0; m < 16; ++m) {
@@ -126,8 +153,8 @@ void multiply(Warp& warp, const Instruction& instruction) {
   std::array<Lanes<Sum>, 4> results;
   for (int i = 0; i < 4; ++i) {
     for (int lane = 0; lane < kLanes; ++lane) {
-      results[i][lane] = warp.at<Sum>(d[10 + i])[lane] +
-                         static_cast<Sum>(products[i / 2 * 8 + lane / 4][lane % 4 * 2 + i % 2]);
+      results[i][lane] =
+          warp.at<Sum>(d[10 + i])[lane] + static_cast<Sum>(element_of(products, i, lane));
     }
   }
   for (int i = 0; i < 4; ++i) warp.at<Sum>(d[i]) = results[i];
@@ -150,6 +177,15 @@ U32 take_block_scales(Decoder& d, Element element) {
 }
 
 }  // namespace
+
+Sums multiply_e4m3_tiles(const Tile* const* a, const Tile* const* b) {
+  const std::array<Eight, 16> rows = Product<Element::kE4M3>(a, b).sums(0, 1);
+  Sums sums;
+  for (int i = 0; i < 4; ++i) {
+    for (int lane = 0; lane < kLanes; ++lane) sums[i][lane] = element_of(rows, i, lane);
+  }
+  return sums;
+}
 
 Instruction& decode_narrow_mma(Decoder& d, int depth) {
   constexpr std::array<std::string_view, 4> kNames{"s8", "e4m3", "s4", "e2m1"};

@@ -1,11 +1,13 @@
-// wgmma, for f16 and bf16 operands that are K-major. Each warp computes its own 16 rows.
+// wgmma, for f16, bf16 and E4M3. Each warp computes its own 16 rows.
 //
 // Results appear in the wait that covers them. PTX may move an accumulator between registers
 // meanwhile, since ptxas removes such moves. So until then a register holds a ticket: a NaN that
 // names its result, which a move keeps and arithmetic does not.
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 
+#include "tests/gpusim/isa/matrix.h"
 #include "tests/gpusim/isa/opcodes.h"
 #include "tests/gpusim/isa/tiles.h"
 #include "tests/gpusim/isa/types.h"
@@ -33,43 +35,84 @@ const Lanes<float>& accumulator(const Warp& warp, Register which) {
   return warp.at<float>(which);
 }
 
-// Reads `kGroups` x 8 rows of 16 columns, in the order of an mma's tiles.
-template <int kGroups>
-std::array<Tile, 2 * kGroups> read_tiles(Warp& warp, Register descriptor, U32 first_group,
-                                         PendingProduct& product) {
-  const U64 fields = warp.at<U64>(descriptor)[0];
-  if ((fields >> 49 & 7) != 0) unsupported("a matrix descriptor with a base offset");
-  const auto bytes_at = [&](int shift) -> U32 { return (fields >> shift & 0x3fff) << 4; };
-  const int swizzle_bits = static_cast<int>(-(fields >> 62) % 4);
-  const U32 column_stride = swizzle_bits == 0 ? bytes_at(16) : kChunkBytes;
+// Where an operand lies in shared memory, as tiles of 8 lines of 16 bytes.
+class Descriptor {
+ public:
+  Descriptor(U64 fields, bool transposed)
+      : start_(bytes_at(fields, 0)),
+        leading_(bytes_at(fields, 16)),
+        stride_(bytes_at(fields, 32)),
+        swizzle_bits_(static_cast<int>(-(fields >> 62) % 4)),
+        transposed_(transposed) {
+    if ((fields >> 49 & 7) != 0) unsupported("a matrix descriptor with a base offset");
+  }
 
+  // A `group` is 8 of m or n, and a `half` is half of k. Transposed, lines run along m or n.
+  U32 address(U32 group, U32 half, U32 line) const {
+    return swizzled(start_ + tile_offset(group, half) + line * (kChunkBytes << swizzle_bits_),
+                    swizzle_bits_);
+  }
+
+  bool is_transposed() const { return transposed_; }
+
+ private:
+  static U32 bytes_at(U64 fields, int shift) { return (fields >> shift & 0x3fff) << 4; }
+
+  U32 tile_offset(U32 group, U32 half) const {
+    if (swizzle_bits_ == 0) return group * stride_ + half * leading_;
+    if (!transposed_) return group * stride_ + half * kChunkBytes;
+    const U32 abreast = 1 << swizzle_bits_;
+    return group % abreast * kChunkBytes + group / abreast * leading_ + half * stride_;
+  }
+
+  U32 start_;
+  U32 leading_;
+  U32 stride_;
+  int swizzle_bits_;
+  bool transposed_;
+};
+
+// Reads `kGroups` x 8 rows of 32 bytes, in the order of an mma's tiles.
+template <int kGroups>
+std::array<Tile, 2 * kGroups> read_tiles(Warp& warp, const Descriptor& operand, U32 first_group,
+                                         PendingProduct& product) {
   constexpr int kChunks = 16 * kGroups;
   Lanes<U64> addresses{};
   for (U32 i = 0; i < kChunks; ++i) {
-    const U32 group = first_group + i / 8 % kGroups;
-    addresses[i] =
-        swizzled(bytes_at(0) + group * bytes_at(32) + i % 8 * (kChunkBytes << swizzle_bits) +
-                     i / (8 * kGroups) * column_stride,
-                 swizzle_bits);
+    addresses[i] = operand.address(first_group + i / 8 % kGroups, i / (8 * kGroups), i % 8);
   }
   const Access rows(warp, 0, Space::kShared, addresses, kAllLanes >> (kLanes - kChunks),
                     Use::kWarpRead);
-  rows.check_races();
+  rows.check_asynchronous_read();
   std::array<Tile, 2 * kGroups> tiles;
   for (int i = 0; i < kChunks; ++i) {
     std::memcpy(&tiles[i / 8][i % 8 * 8], rows[i], kChunkBytes);
     product.chunks.push_back(addresses[i]);
   }
+  if (operand.is_transposed()) std::ranges::transform(tiles, tiles.begin(), transposed);
   return tiles;
 }
 
+// Only accumulators that are still in flight need none. Any others have been the threads' own.
+void require_fence(const Warp& warp, Register first_accumulator) {
+  const auto holds_it = [&](const PendingProduct& product) {
+    return result_named(product, warp.at<U32>(first_accumulator)) != nullptr;
+  };
+  if (warp.in_flight.products_fenced || std::ranges::any_of(warp.in_flight.products, holds_it)) {
+    return;
+  }
+  fail(FaultKind::kOther, 0, "register race: a product with no wgmma.fence before it");
+}
+
 // Operands: D, then D again, whether to add it, B's descriptor, and A's descriptor or 4 registers.
-template <bool kBrain>
+// `mode` says whether B is transposed.
+template <Sums kMultiply(const Tile* const*, const Tile* const*)>
 void start_product(Warp& warp, const Instruction& instruction) {
   require_whole_warp(warp);
   const U32 count = instruction.results;
   const Register* const d = instruction.operands.data();
   const Register* const rest = d + 2 * count;
+  require_fence(warp, d[0]);
   std::deque<PendingProduct>& products = warp.in_flight.products;
   const U32 last = products.empty() ? 0 : products.back().first_ticket;
   PendingProduct product{warp.in_flight.product_groups, warp.block->clocks.tick(),
@@ -77,17 +120,21 @@ void start_product(Warp& warp, const Instruction& instruction) {
 
   std::array<Tile, 4> a;
   if (instruction.operands.size() == 2 * count + 3) {
-    a = read_tiles<2>(warp, rest[2], warp.index % 4 * 2, product);
+    a = read_tiles<2>(warp, {warp.at<U64>(rest[2])[0], false}, warp.index % 4 * 2, product);
   } else {
     for (int i = 0; i < 4; ++i) a[i] = tile_in(warp, rest[2 + i]);
   }
+  const Descriptor of_b(warp.at<U64>(rest[1])[0], instruction.mode != 0);
   const bool adds = warp.true_lanes(rest[0]) != 0;
   for (U32 group = 0; group < count / 4; ++group) {
-    const std::array<Tile, 2> b = read_tiles<1>(warp, rest[1], group, product);
+    const std::array<Tile, 2> b = read_tiles<1>(warp, of_b, group, product);
     const std::array<const Tile*, 6> tiles{&a[0], &a[1], &a[2], &a[3], &b[0], &b[1]};
-    Sums sums = multiply_tiles<kBrain, 2>(&tiles[0], &tiles[4]);
+    Sums sums = kMultiply(&tiles[0], &tiles[4]);
     for (int i = 0; adds && i < 4; ++i) add_to(sums[i], accumulator(warp, d[4 * group + i]));
     product.results.insert(product.results.end(), sums.begin(), sums.end());
+  }
+  if (warp.block->launch().skews_wgmma) {
+    for (float& sum : std::views::join(product.results)) sum *= 1 - 0x1p-23F;
   }
   for (U32 i = 0; i < count; ++i) warp.at<U32>(d[i]).fill(product.first_ticket + i);
   products.push_back(std::move(product));
@@ -114,6 +161,7 @@ void wait_for_groups(Warp& warp, const Instruction& instruction) {
   while (!products.empty() &&
          warp.in_flight.product_groups - products.front().group > instruction.mode) {
     finish(warp, products.front());
+    warp.in_flight.products_fenced = false;
     products.pop_front();
   }
 }
@@ -121,23 +169,29 @@ void wait_for_groups(Warp& warp, const Instruction& instruction) {
 Instruction& decode_product(Decoder& d) {
   Decoder::Registers results;
   for (const Operand& element : d.elements(0)) results.push_back(d.result(element, 4));
-  d.require(fmt::format("m64n{}k16", 2 * results.size()));
+  constexpr std::array<std::string_view, 3> kNames{"f16", "bf16", "e4m3"};
+  constexpr std::array<Handler, 3> kHandlers{start_product<multiply_tiles<false, 2>>,
+                                             start_product<multiply_tiles<true, 2>>,
+                                             start_product<multiply_e4m3_tiles>};
+  const int type = d.require_any({kNames[0], kNames[1], kNames[2]});
+  const bool has_pairs = kNames[type] != "e4m3";  // only those may be transposed
+  d.require(kNames[type]);
+  d.require(fmt::format("m64n{}k{}", 2 * results.size(), has_pairs ? 16 : 32));
   d.require("f32");
-  const Type type = d.take_type();
-  require_type(type, {Type::kF16, Type::kBF16});
-  require_type(d.take_type(), {type});
 
   const std::vector<Operand> a = d.elements(1);
-  d.expect_operands(a.size() == 4 ? 7 : 8);
-  for (std::size_t i = 4; i < d.operand_count(); ++i) {
-    if (d.integer(i) != (i < 6 ? 1 : 0)) unsupported("a negated or transposed operand");
-  }
+  const std::size_t operands = !has_pairs ? 6 : a.size() == 4 ? 7 : 8;
+  d.expect_operands(operands);
+  if (d.integer(4) != 1 || d.integer(5) != 1) unsupported("a negated operand");
+  if (operands == 8 && d.integer(6) != 0) unsupported("a transposed A");
   Decoder::Registers sources = results;
   sources.push_back(d.source(3, 4));
   sources.push_back(d.source(2, 8));
   for (const Operand& element : a) sources.push_back(d.source(element, a.size() == 4 ? 4 : 8));
-  return d.emit_reported(type == Type::kBF16 ? start_product<true> : start_product<false>, results,
-                         sources);
+  const U32 transposes_b = has_pairs ? d.integer(operands - 1) : 0;
+  Instruction& product = d.emit_reported(kHandlers[type], results, sources);
+  product.mode = transposes_b;
+  return product;
 }
 
 }  // namespace
@@ -159,7 +213,10 @@ bool decode_warpgroup(Decoder& d) {
     wait.members = everyone;
   } else {
     d.require("fence");
-    d.emit_nothing();
+    const Handler fence = [](Warp& warp, const Instruction&) {
+      warp.in_flight.products_fenced = true;
+    };
+    d.emit(fence, {}, {}).members = everyone;
   }
   return true;
 }

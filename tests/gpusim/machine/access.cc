@@ -171,10 +171,23 @@ void Access::check_races(LaneMask unchanged) const {
   const std::uint64_t this_launch = block.launch().first_block;
   for (const int lane : LanesOf(global_)) {
     Region& region = *regions_[lane];
-    if (writes(use_) || region.written_by_launch.load(std::memory_order_relaxed) == this_launch) {
+    const std::uint64_t writer = region.written_by_launch.load(std::memory_order_relaxed);
+    if ((warp_.early & bit(thread_of(lane))) != 0 && (writes(use_) || writer != 0)) {
+      fail(FaultKind::kOther, thread_of(lane), "overlap: {} before griddepcontrol.wait",
+           writes(use_) ? "a write" : "a read of an allocation that kernels write");
+    }
+    if (writes(use_) || writer == this_launch) {
       check_global_race(warp_, thread_of(lane), region, addresses_[lane], bytes_of(lane),
                         use_of(lane));
     }
+  }
+}
+
+void Access::check_asynchronous_read() const {
+  check_races();
+  Block& block = *warp_.block;
+  for (const int lane : LanesOf(block.launch().checks ? shared_ : 0)) {
+    block.shared_races.check_proxy(warp_, thread_of(lane), addresses_[lane]);
   }
 }
 

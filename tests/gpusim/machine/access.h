@@ -32,6 +32,8 @@ class Access {
 
   // `unchanged` are the lanes of a plain store that wrote what was there already.
   void check_races(LaneMask unchanged = 0) const;
+  // The same, for a read of whole chunks of shared memory by TMA or wgmma.
+  void check_asynchronous_read() const;
 
  private:
   void check_alignment(LaneMask lanes) const;

@@ -96,6 +96,7 @@ void Block::start() {
   for (Warp& warp : warps_) {
     warp.pc = 0;
     warp.live = warp.lanes = low_bits(launch_->block.count() - std::uint64_t{kLanes} * warp.index);
+    warp.early = launch_->overlaps ? kAllLanes : 0;
     warp.polled = false;
     warp.parked.clear();
     warp.in_flight.clear();

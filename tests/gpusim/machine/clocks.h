@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -7,8 +8,9 @@ namespace sim {
 
 inline constexpr int kMaxWarps = 32;
 
-// For each warp of a block, the time before which its accesses are known to be over.
-using Clock = std::array<std::uint32_t, kMaxWarps>;
+// For each warp of a block, the time before which its accesses are known to be over. Then the same
+// as the async proxy knows it, through which TMA and wgmma read: only a proxy fence tells it.
+using Clock = std::array<std::uint32_t, 2 * kMaxWarps>;
 
 // The happens-before relation in one block. Time advances at each synchronization. Whatever orders
 // warps, be it a barrier or a flag, is a Clock that some release into and others acquire.
@@ -28,6 +30,12 @@ class Clocks {
   // Orders the lanes of one warp among themselves.
   void synchronize_lanes(int warp) { known_[warp][warp] = ++now_; }
 
+  void fence_proxy(int warp) {
+    Clock& known = known_[warp];
+    std::copy_n(known.begin(), kMaxWarps, known.begin() + kMaxWarps);
+    known[kMaxWarps + warp] = ++now_;
+  }
+
   void release(int warp, Clock& into) {
     join(into, known_[warp]);
     into[warp] = ++now_;
@@ -37,7 +45,7 @@ class Clocks {
 
  private:
   static void join(Clock& into, const Clock& from) {
-    for (int i = 0; i < kMaxWarps; ++i) into[i] = into[i] < from[i] ? from[i] : into[i];
+    for (std::size_t i = 0; i < into.size(); ++i) into[i] = std::max(into[i], from[i]);
   }
 
   std::uint32_t now_ = 0;

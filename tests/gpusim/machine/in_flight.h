@@ -27,6 +27,8 @@ struct BulkChunk {
   std::byte* global;
   std::uint32_t shared;
   std::uint32_t bytes;  // that lie within the tensor
+  std::uint8_t size = kChunkBytes;
+  bool by_tma = true;  // or by a cp.async that was handed to an mbarrier
 };
 
 struct PendingStore {
@@ -57,11 +59,13 @@ struct InFlight {
     copies.clear();
     bulk_stores.clear();
     products.clear();
+    products_fenced = false;
   }
 
   std::vector<PendingCopy> copies;
   std::vector<PendingStore> bulk_stores;
   std::deque<PendingProduct> products;
+  bool products_fenced = false;  // wgmma.fence has run since the warp last got results
 
   // Commits so far. Only differences matter.
   Lanes<std::uint32_t> copy_groups{};

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <thread>
 
+#include "tests/gpusim/fault.h"
 #include "tests/gpusim/machine/block.h"
 #include "tests/gpusim/order.h"
 
@@ -73,6 +74,9 @@ void execute(Launch& launch, KernelCounts& counts) {
   counts.whole.unique_load_bytes += total.loaded.size() * kSectorBytes;
   counts.whole.unique_store_bytes += total.stored.size() * kSectorBytes;
   if (queue.fault) std::rethrow_exception(queue.fault);
+  if (launch.overlaps && !launch.waited) {
+    fail(FaultKind::kOther, 0, "overlap: {} ends without griddepcontrol.wait", launch.name);
+  }
 }
 
 }  // namespace sim

@@ -31,14 +31,17 @@ struct Launch {
   std::uint32_t dynamic_shared_bytes = 0;
   std::vector<std::byte> parameters;
   int device = 0;
+  bool overlaps = false;  // may start before the kernel ahead of it has ended
 
   Memory* memory = nullptr;
+  bool skews_wgmma = false;  // it rounds otherwise than mma
   std::uint64_t seed = 0;
   int host_threads = 1;
   bool checks = true;
 
   // Set by execute().
   std::uint64_t first_block = 0;      // blocks are numbered through all launches, from 1
+  bool waited = false;                // for that kernel, in any thread
   std::vector<std::uint32_t> fenced;  // by block and warp: writes before this time are visible
 };
 

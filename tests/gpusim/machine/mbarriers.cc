@@ -45,10 +45,10 @@ void Mbarrier::land_copies() {
   for (; missing_ == 0 && !copies_.empty(); copies_.pop_front()) {
     for (const BulkChunk& chunk : copies_.front()) {
       std::byte* const to = &block_->shared[chunk.shared];
-      std::memset(to, 0, kChunkBytes);
+      std::memset(to, 0, chunk.size);
       if (chunk.bytes != 0) std::memcpy(to, chunk.global, chunk.bytes);
-      block_->shared_races.land(chunk.shared);
-      missing_bytes_ -= kChunkBytes;
+      block_->shared_races.land(chunk);
+      missing_bytes_ -= chunk.size;
     }
     end_phase_if_complete();
   }

@@ -123,8 +123,19 @@ void SharedRaces::check(const Warp& warp, int lane, std::uint32_t address, int b
   if (bytes == kChunkBytes && writes(use)) chunks_[address / kChunkBytes].whole = true;
 }
 
-void SharedRaces::land(std::uint32_t address) {
-  for (Word& word : words_at(address, kChunkBytes)) word.write.use = Use::kWrite;
+void SharedRaces::land(const BulkChunk& chunk) {
+  for (Word& word : words_at(chunk.shared, chunk.size)) {
+    word.write.use = chunk.by_tma ? Use::kBulkWrite : Use::kWrite;
+  }
+}
+
+void SharedRaces::check_proxy(const Warp& warp, int lane, std::uint32_t address) {
+  const Clock& known = warp.block->clocks.known_to(warp.index);
+  for (const Word& word : words_at(address, kChunkBytes)) {
+    const Stamp& write = word.write;
+    if (write.use == Use::kBulkWrite || write.time < known[kMaxWarps + write.warp]) continue;
+    fail(FaultKind::kOther, lane, "shared race: an asynchronous read with no fence.proxy.async");
+  }
 }
 
 void SharedRaces::end_read(const Warp& warp, int lane, std::uint32_t address, std::uint32_t start) {

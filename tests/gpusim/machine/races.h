@@ -23,6 +23,7 @@ enum class Use : std::uint8_t {
   kAtomic,
   kCopyStart,  // of an asynchronous write: nobody may touch the bytes until its end
   kCopyEnd,
+  kBulkWrite,  // by TMA, once it has landed
 };
 
 constexpr bool writes(Use use) { return use >= Use::kWrite; }
@@ -37,9 +38,12 @@ class SharedRaces {
   void resize(std::uint32_t bytes);
   void check(const Warp& warp, int lane, std::uint32_t address, int bytes, Use use);
 
-  // These two act on a chunk of 16 bytes.
   // Ends a copy that an mbarrier orders. It counts as written when it started.
-  void land(std::uint32_t address);
+  void land(const BulkChunk& chunk);
+
+  // These two act on a chunk of 16 bytes.
+  // Before a read by TMA or wgmma, which see what threads wrote only after a proxy fence.
+  void check_proxy(const Warp& warp, int lane, std::uint32_t address);
   // Ends an asynchronous read, whose source nobody may have written since `start`.
   void end_read(const Warp& warp, int lane, std::uint32_t address, std::uint32_t start);
 

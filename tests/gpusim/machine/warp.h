@@ -65,6 +65,7 @@ struct Warp {
   LaneMask live = 0;     // have not exited
   LaneMask lanes = 0;    // are on the running path
   LaneMask active = 0;   // and pass the instruction's guard
+  LaneMask early = 0;    // have not waited for the kernels that this one may overlap
   bool paused = false;
   bool polled = false;  // has looked for another thread's write since it last looped
   std::vector<Path> parked;

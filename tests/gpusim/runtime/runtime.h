@@ -39,6 +39,7 @@ struct Runtime {
   std::map<std::string, std::uint64_t, std::less<>> calls;
   std::vector<std::string> faults;
   bool skips_kernels = false;
+  bool skews_wgmma = false;
 };
 
 // Never destroyed, since a program's own destructors call into it.
