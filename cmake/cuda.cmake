@@ -32,15 +32,35 @@ if(CCACHE)
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${CCACHE})
 endif()
 
-# Every architecture's code is assembled from the one PTX that the simulator runs.
+# Every architecture's code is assembled from a PTX that the simulator runs. That of compute_90
+# differs only by kernels/cuda/primitives/overlap.cuh.
 set(SLUICE_CUDA_RELEASE_ARCHITECTURES 80 86 89 90 100 120)
 set(architectures ${SLUICE_CUDA_ARCHITECTURES})
 if(architectures STREQUAL "release")
   set(architectures ${SLUICE_CUDA_RELEASE_ARCHITECTURES})
 endif()
 set(SLUICE_CUDA_ASSEMBLED ${architectures})
-list(TRANSFORM architectures PREPEND -gencode=arch=compute_80,code=sm_)
-set(portable -gencode=arch=compute_80,code=compute_80 ${architectures})
+
+# Sets `out` to the flags that embed each PTX, oldest first, and assemble the newest that fits for
+# each of the GPUs after FOR that this build is for.
+function(sluice_cuda_gencodes out)
+  cmake_parse_arguments(arg "" "" "PTX;FOR" ${ARGN})
+  list(TRANSFORM arg_PTX REPLACE ".+" "-gencode=arch=compute_\\0,code=compute_\\0" OUTPUT_VARIABLE flags)
+  foreach(gpu ${arg_FOR})
+    foreach(ptx ${arg_PTX})
+      if(ptx VERSION_LESS_EQUAL gpu)
+        set(newest ${ptx})
+      endif()
+    endforeach()
+    string(REPLACE a "" number ${gpu})
+    if(number IN_LIST SLUICE_CUDA_ASSEMBLED)
+      list(APPEND flags -gencode=arch=compute_${newest},code=sm_${gpu})
+    endif()
+  endforeach()
+  set(${out} ${flags} PARENT_SCOPE)
+endfunction()
+
+sluice_cuda_gencodes(portable PTX 80 90 FOR ${architectures})
 list(TRANSFORM SLUICE_HOST_FLAGS PREPEND -Xcompiler= OUTPUT_VARIABLE host_flags)
 set(cuda_flags
   "$<$<NOT:$<BOOL:$<TARGET_PROPERTY:SLUICE_CUDA_SPECIFIC>>>:${portable}>"
@@ -51,23 +71,17 @@ set(cuda_flags
   ${host_flags})
 add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")
 
-# Adds to `target` a file whose instructions only some GPUs have. It is compiled as compute_PTX, and
-# is assembled only for the GPUs after FOR.
+# Adds to `target` a file whose instructions only some GPUs have. It takes PTX and FOR as above.
 function(sluice_cuda_specific target source)
-  cmake_parse_arguments(arg "" PTX FOR ${ARGN})
   cmake_path(GET source STEM name)
   set(objects ${target}_${name})
   add_library(${objects} OBJECT ${source})
   set_target_properties(${objects} PROPERTIES SLUICE_CUDA_SPECIFIC ON)
   target_link_libraries(${objects} PRIVATE sluice_base sluice_cudart)
-  set(gencode -gencode=arch=compute_${arg_PTX},code)
-  target_compile_options(${objects} PRIVATE ${gencode}=compute_${arg_PTX})
-  foreach(gpu ${arg_FOR})
-    string(REPLACE a "" number ${gpu})
-    if(number IN_LIST SLUICE_CUDA_ASSEMBLED)
-      target_compile_options(${objects} PRIVATE ${gencode}=sm_${gpu})
-    endif()
-  endforeach()
+  sluice_cuda_gencodes(gencodes ${ARGN})
+  # A tensor map makes a kernel's parameter over-aligned, and GCC notes that it passed those
+  # differently before version 4.6.
+  target_compile_options(${objects} PRIVATE ${gencodes} -Xcompiler=-Wno-psabi)
   target_sources(${target} PRIVATE $<TARGET_OBJECTS:${objects}>)
 endfunction()
 

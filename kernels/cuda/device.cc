@@ -10,6 +10,7 @@
 #include "kernels/cuda/experts/experts.h"
 #include "kernels/cuda/linear/linear.h"
 #include "kernels/cuda/quantized/bands.h"
+#include "kernels/cuda/quantized/dispatch.h"
 #include "kernels/cuda/quantized/method.h"
 #include "kernels/cuda/quantized/quantized.h"
 #include "kernels/cuda/route/route.h"
@@ -52,7 +53,7 @@ cudaError_t switch_to(int gpu) {
   return status;
 }
 
-class CudaDevice final : public Device, public Recorder {
+class CudaDevice final : public Device, public Recorder, public Tunable {
  public:
   // The calling thread must be on its GPU.
   explicit CudaDevice(const Options& options) : options_(options), traits_(read_traits()) {}
@@ -84,7 +85,8 @@ class CudaDevice final : public Device, public Recorder {
   }
 
   KernelChoice kernel_for(const WeightShape& shape) const override {
-    if (shape.quantization) return describe_method(shape, traits_.architecture);
+    if (shape.quantization)
+      return describe_method(shape, traits_.architecture, traits_.uses_wgmma());
     return {fmt::format("{} mma", name_of(shape.type)), "the weights are not quantized"};
   }
 
@@ -216,6 +218,22 @@ class CudaDevice final : public Device, public Recorder {
     alarm_ = nullptr;
     check_release(switch_to(options_.gpu));
     if (step_) step_->forget();
+  }
+
+  void tune(const Tuning& tuning) override {
+    traits_.tuning = tuning;
+    if (!step_) return;
+    step().forget();
+    step_->tune(tuning);
+  }
+
+  bool is_specialized() const override {
+    return traits_.uses_wgmma() || traits_.overlaps_kernels();
+  }
+
+  std::vector<Candidate> candidates(const WeightShape& shape, int rows,
+                                    int experts) const override {
+    return candidates_for(GemmProblem::on(traits_, shape, rows, experts), traits_.architecture);
   }
 
  private:

@@ -324,9 +324,8 @@ TEST_CASE("the launches do not depend on the number of experts, and nothing retu
 TEST_CASE("the plans of real layers are fixed, and one row fills an H100") {
   const auto plans = [](ExpertsCase problem, int rows) {
     problem.rows = rows;
-    const auto& tiles = problem.quantization ? kPanelTiles : kTiles;
-    return plan_on_h100(problem, problem.up_shape()).plan.describe(tiles) + "; " +
-           plan_on_h100(problem, problem.down_shape()).plan.describe(tiles);
+    return plan_on_h100(problem, problem.up_shape()).plan.describe() + "; " +
+           plan_on_h100(problem, problem.down_shape()).plan.describe();
   };
   CHECK(plans(kQwen3, 1) ==
         "384 blocks of 32x8, 3 segments in turn; 512 blocks of 32x8, 3 segments in turn");
@@ -339,7 +338,8 @@ TEST_CASE("the plans of real layers are fixed, and one row fills an H100") {
   CHECK(plans(kQwen3, 256) ==
         "3072 blocks of 64x32, 3 segments in turn; 4096 blocks of 64x32, 3 segments in turn");
   CHECK(plans(kQwen3, 8192) ==
-        "6144 blocks of 128x128, 3 segments in turn; 8192 blocks of 128x128, 3 segments in turn");
+        "6144 blocks of 128x128 by wgmma, 3 segments in turn; "
+        "8192 blocks of 128x128 by wgmma, 3 segments in turn");
 
   for (const ExpertsCase& model : {kQwen3, kGptOss, kMixtral}) {
     for (const ExpertsCase& problem : {with_format(model, {}), with_format(model, kW4A16)}) {

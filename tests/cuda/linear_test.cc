@@ -12,6 +12,7 @@
 #include "kernels/cuda/linear/dispatch.h"
 #include "kernels/cuda/linear/kernels.h"
 #include "kernels/reference/device.h"
+#include "tests/cuda/architecture.h"
 #include "tests/cuda/multiprocessors.h"
 #include "tests/cuda/support.h"
 
@@ -71,6 +72,7 @@ TEST_CASE("every kernel, split or not, gives the bits of every other", "[sanitiz
   const int tile = GENERATE(range(0, static_cast<int>(kTiles.size())));
   const bool split = GENERATE(true, false);
   CAPTURE(tile, split);
+  const Architecture without_wgmma(80);
   const Multiprocessors few(2);
   const int rows = kTiles[tile].rows - 3;
   LinearCase problem{.seed = static_cast<std::uint32_t>(tile),

@@ -136,7 +136,7 @@ TEST_CASE("every quantized kernel, split or not, gives the bits of every other",
   std::vector<float> first;
   for (const auto& [piece, multiprocessors] : {std::pair{128, 1}, {64, 2}, {32, 1}, {8, 1}}) {
     const Multiprocessors so_many(multiprocessors);
-    INFO(plan_quantized({problem.shape, piece, multiprocessors}, choice).describe(kPanelTiles));
+    INFO(plan_quantized({problem.shape, piece, multiprocessors}, choice).describe());
     const std::vector<float> result = problem.run(*make_device(), piece);
     if (first.empty()) first = result;
     CHECK(same_bits(first, result));
@@ -342,7 +342,7 @@ TEST_CASE("the plans and summation trees of a model's quantized weights are fixe
   const auto plan = [](const Quantization& format, int outputs, int cols, int rows) {
     const WeightShape shape{DType::kBF16, outputs, cols, false, format};
     return plan_quantized({shape, rows, kH100Multiprocessors, true}, choose_method(shape, 90))
-        .describe(kPanelTiles);
+        .describe();
   };
   CHECK(plan(kW4A16, 6144, 4096, 1) == "240 blocks of 128x8, 5 segments split");
   CHECK(plan(kW4A16, 28672, 4096, 32) == "224 blocks of 128x32, 1 segment");

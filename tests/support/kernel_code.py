@@ -13,7 +13,13 @@ from pathlib import Path
 from tests.support.server import BINARY, ROOT
 
 # Each kernel that must run on tensor cores, in every instantiation.
-TENSOR_CORE_KERNELS = {"gemm", "quantized_gemm", "attention_attend"}
+TENSOR_CORE_KERNELS = {
+    "gemm",
+    "quantized_gemm",
+    "attention_attend",
+    "wgmma_gemm",
+    "attention_attend_wgmma",
+}
 
 # By the value of kernels::DType among the template arguments.
 TENSOR_CORE_OPCODES = {"0": "HMMA.16816.F32.BF16", "1": "HMMA.16816.F32"}
@@ -24,6 +30,7 @@ QUANTIZED_OPCODES = {
     "Int8": "IMMA.16832.S8.S8",
     "Int4": "IMMA.16864.S4.S4",
     "Fp8": "QMMA.16832.F32.E4M3.E4M3",
+    "Fp8Format": "QGMMA.64x96x32.F32.E4M3.E4M3",
     "Nvfp4": "OMMA.SF.16864.F32.E2M1.E2M1.UE4M3.4X",
     "Mxfp4": "OMMA.SF.16864.F32.E2M1.E2M1.E8",
     "Mxfp8": "QMMA.SF.16832.F32.E4M3.E4M3.E8",
@@ -57,6 +64,7 @@ class Kernel:
     spilled_bytes: int
     opcodes: list[str]
     architecture: str
+    remarks: list[str]  # by ptxas, of waits that it had to add between wgmmas
 
     @property
     def family(self):
@@ -74,6 +82,10 @@ def embedded_ptx(binary, folder):
     return paths
 
 
+def entries_of(text):
+    return re.findall(r"\.entry\s+([\w$]+)", text)
+
+
 def assemble(ptx, architecture):
     cubin = ptx.with_suffix(f".{architecture}.cubin")
     log = run(tool("ptxas"), f"-arch={architecture}", "--fmad=false", "-v", ptx, "-o", cubin).stderr
@@ -87,27 +99,40 @@ def assemble(ptx, architecture):
             spilled_bytes=int(spills[symbol]),
             opcodes=re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@\S+ )?([A-Z][\w.]*)", code[symbol]),
             architecture=architecture,
+            remarks=re.findall(rf"\((C75\d\d)\) .*'{re.escape(symbol)}'", log),
         )
-        for symbol in re.findall(r"\.entry\s+([\w$]+)", ptx.read_text())
+        for symbol in entries_of(ptx.read_text())
     ]
 
 
 def architecture_for(ptx, wanted):
     """That, unless the file is only for other GPUs: then the first of those."""
     rules = (ROOT / "kernels/cuda/CMakeLists.txt").read_text()
-    for source, numbers in re.findall(r"(specific/\w+\.cu) PTX \w+ FOR ([\w ]+)", rules):
+    for source, numbers in re.findall(r"(specific/\w+\.cu) PTX [\w ]+ FOR ([\w ]+)", rules):
         if source in ptx.read_text():
             own = [f"sm_{number}" for number in numbers.split()]
             return wanted if wanted in own else own[0]
     return wanted
 
 
-def shipped_kernels(architecture, folder):
-    def assembled(ptx):
-        return assemble(ptx, architecture_for(ptx, architecture))
+def number_of(architecture):
+    return int(re.search(r"\d+", architecture)[0])
 
+
+def modules_for(architecture, folder):
+    """Of each source file, the newest PTX that fits, with the GPU to assemble it for."""
+    chosen = {}
+    for ptx in embedded_ptx(BINARY, folder):
+        text, gpu = ptx.read_text(), architecture_for(ptx, architecture)
+        target = number_of(re.search(r"\.target (\w+)", text)[1])
+        if target <= number_of(gpu):
+            chosen.setdefault(frozenset(entries_of(text)), {})[target] = ptx, gpu
+    return [versions[max(versions)] for versions in chosen.values()]
+
+
+def shipped_kernels(architecture, folder):
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        modules = pool.map(assembled, embedded_ptx(BINARY, folder))
+        modules = pool.map(lambda module: assemble(*module), modules_for(architecture, folder))
     kernels = [kernel for module in modules for kernel in module]
     assert {kernel.family for kernel in kernels} > TENSOR_CORE_KERNELS
     return kernels
@@ -121,17 +146,40 @@ def main_opcode(kernel):
     return TENSOR_CORE_OPCODES["1"] if widened else QUANTIZED_OPCODES[name]
 
 
+def expected_opcodes(kernel):
+    if kernel.family not in TENSOR_CORE_KERNELS:
+        return set()
+    opcode = main_opcode(kernel)
+    if kernel.family == "attention_attend_wgmma":
+        widths = 64, re.search(r"Shape<(\d+)", kernel.name)[1]  # of the scores, and of a head
+        return {opcode.replace("HMMA.16816", f"HGMMA.64x{width}x16") for width in widths}
+    wide = kernel.family == "wgmma_gemm"
+    return {opcode.replace("HMMA.16816", "HGMMA.64x128x16") if wide else opcode}
+
+
+def loads_too_early(kernel):
+    """Compilers take what is read through the read-only cache for constant, and may hoist it above
+    the wait for the kernel before. Only the portable products fetch anything early on purpose."""
+    if "ACQBULK" not in kernel.opcodes or kernel.family in {"gemm", "quantized_gemm"}:
+        return False
+    early = kernel.opcodes[: kernel.opcodes.index("ACQBULK")]
+    return any(opcode.startswith("LDG") for opcode in early)
+
+
 def faults(kernel):
     """What is wrong with a kernel's machine code."""
     if kernel.spilled_bytes > 0:
         yield f"spills {kernel.spilled_bytes} bytes"
+    if kernel.remarks:
+        yield f"has its wgmmas held up: {sorted(set(kernel.remarks))}"
+    if loads_too_early(kernel):
+        yield "loads from global memory before griddepcontrol.wait"
     found = Counter(opcode for opcode in kernel.opcodes if re.match(r"\w+MMA\.", opcode))
-    if kernel.family == "quantized_gemm":
+    if re.search("quantized_gemm|DecodedFormat|Fp8Format", kernel.name):
         # Outliers take as many instructions of one 16-bit type as of the other.
         outliers = min(found[opcode] for opcode in TENSOR_CORE_OPCODES.values())
         found -= dict.fromkeys(TENSOR_CORE_OPCODES.values(), outliers)
-    expected = {main_opcode(kernel)} if kernel.family in TENSOR_CORE_KERNELS else set()
-    if set(found) != expected:
+    if set(found) != (expected := expected_opcodes(kernel)):
         yield f"has the tensor-core instructions {sorted(found)}, not {sorted(expected)}"
 
 

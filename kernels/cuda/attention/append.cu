@@ -3,6 +3,7 @@
 #include "kernels/cuda/attention/e4m3.cuh"
 #include "kernels/cuda/attention/kernels.h"
 #include "kernels/cuda/primitives/narrow.cuh"
+#include "kernels/cuda/primitives/overlap.cuh"
 #include "kernels/cuda/primitives/warp.cuh"
 
 namespace sluice::kernels::cuda {
@@ -197,6 +198,7 @@ __device__ void append_share(const AppendParams& p, std::uint16_t* qkv, int slot
 template <DType kType>
 __global__ void __launch_bounds__(AppendParams::kSpanThreads, 2)
     attention_append(const AppendParams p) {
+  take_turn();
   const std::int32_t slot = __ldg(p.slots + blockIdx.x);
   if (slot == AppendParams::kNoSlot) return;
   const int query_width = p.heads.query * p.heads.size;

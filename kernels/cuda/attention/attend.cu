@@ -1,9 +1,6 @@
 // Paged flash attention: a block runs one task for one KV head.
-//
-// A query gets the same bits in every tiling and task. Tiles and segments start at fixed positions,
-// the same instructions sum each in the same order, and whatever a query cannot see adds exactly 0.
-#include "kernels/cuda/attention/band.cuh"
-#include "kernels/cuda/attention/task.cuh"
+#include "kernels/cuda/attention/runner.cuh"
+#include "kernels/cuda/primitives/overlap.cuh"
 
 namespace sluice::kernels::cuda {
 namespace {
@@ -12,48 +9,23 @@ namespace {
 // and the lot for parked totals. Three buffers fill while the fourth is read. Queries come in
 // through the second stage before the pipeline needs it, and results leave through the first.
 template <DType kType, class S>
-class TaskRunner {
-  using Warp = Band<kType, S>;
-  using Sums = typename Warp::Sums;
+class MmaRunner : TaskRunner<kType, S> {
+  using Base = TaskRunner<kType, S>;
+  using Base::has_queries_;
+  using Base::tile_;
+  using Base::warp_;
+  using Warp = typename Base::Warp;
+  using Sums = typename Base::Sums;
   static constexpr int kStageBytes = 2 * S::kBufferBytes;
 
  public:
-  __device__ TaskRunner(const AttendParams& p, const Task& task, int head, std::byte* shared)
-      : p_(p),
-        task_(task),
-        head_(head),
-        shared_(shared),
-        scale_(p.scale * cache_unit(p.cache, S::kCache, head)),
-        tile_(task.begin & -S::kTokens),
-        reader_(p, task, head, tile_),
-        // The vote tells the compiler that the warp does not diverge on this.
-        has_queries_(S::kQueries == Tiling::kBandQueries ||
-                     __any_sync(kAllLanes, Warp::first_query() < task.queries)),
-        last_position_(query_position(p, task, task.queries - 1)),
-        positions_{query_position(p, task, Warp::query(0)),
-                   query_position(p, task, Warp::query(1))} {}
+  __device__ MmaRunner(const AttendParams& p, const Task& task, int head, std::byte* shared)
+      : Base(p, task, head), shared_(shared), reader_(p, task, head, tile_) {}
 
+  // The reader starts no copy beyond the task's end.
   __device__ void run() {
     start_pipeline();
-    const bool is_whole = task_.first_partial == Task::kWhole;
-    Sums total{.softmax = {first_softmax(p_, task_, head_, Warp::query(0)),
-                           first_softmax(p_, task_, head_, Warp::query(1))}};
-    Warp::park(total, lot());
-    for (int index = 0; tile_ < task_.end; ++index) {
-      const Sums segment = sum_segment();
-      if (is_whole) {
-        Warp::unpark(total, lot());
-        Warp::add_segment(total, segment);
-        Warp::park(total, lot());
-      } else {
-        Warp::store_partials(segment, p_.partials,
-                             Partials::record(task_, index, head_, p_.heads.kv), task_.queries,
-                             p_.heads.size);
-      }
-    }
-    if (!is_whole) return;
-    Warp::unpark(total, lot());
-    store_results(total);
+    Base::sum_task(lot(), shared_, [&](int end) { return sum_segment(end); });
   }
 
  private:
@@ -67,13 +39,7 @@ class TaskRunner {
   }
 
   __device__ void start_pipeline() {
-    const int row_heads = p_.heads.query + 2 * p_.heads.kv;
-    for_each_query_chunk<S>(S::kQueries, [&](int query, int element, std::uint32_t offset) {
-      copy_async_or_zero(keys(1) + offset,
-                         p_.qkv + query_offset(p_, task_, head_, query, row_heads) + element,
-                         query < task_.queries && element < p_.heads.size);
-    });
-    commit_copies();
+    Base::copy_queries(keys(1));
     reader_.copy_keys(keys(0));
     reader_.copy_values(values(0));
     wait_for_copies<2>();
@@ -83,8 +49,7 @@ class TaskRunner {
     reader_.copy_keys(keys(1));
   }
 
-  __device__ Sums sum_segment() {
-    const int end = min(task_.end, (tile_ | (p_.segment_tokens - 1)) + 1);
+  __device__ Sums sum_segment(int end) {
     Sums segment;
 #pragma unroll 1
     do {
@@ -92,11 +57,11 @@ class TaskRunner {
       tile_ += S::kTokens;
       stage_ ^= 1;
     } while (tile_ < end);
-    Warp::close(segment);
     return segment;
   }
 
-  // Each barrier both publishes the buffer about to be read and frees the one read before it.
+  // Each barrier both publishes the buffer about to be read and frees the one read before it. A
+  // warp without queries only copies.
   __device__ void add_tile(Sums& segment) {
     wait_for_copies<2>();
     __syncthreads();
@@ -112,40 +77,13 @@ class TaskRunner {
     reader_.copy_keys(keys(stage_));
     if (!has_queries_) return;
     typename Warp::Scores scores = Warp::collect(own, board());
-    Warp::scale(scores, scale_);
-    if (tile_ + S::kTokens - 1 > task_.position || last_position_ - tile_ >= p_.window) {
-      Warp::mask(scores, {positions_[0] - tile_, positions_[1] - tile_}, p_.window);
-    }
+    Base::scale_and_mask(scores);
     Warp::accumulate(segment, scores, values(stage_));
   }
 
-  // No copy is under way: the reader starts none beyond the task's end.
-  __device__ void store_results(const Sums& total) const {
-    __syncthreads();
-    if (has_queries_) {
-      Warp::store_means(total, cache_unit(p_.cache, S::kCache, p_.heads.kv + head_),
-                        S::kIsE4M3 ? p_.out_type : kType, shared_);
-    }
-    __syncthreads();
-    for_each_query_chunk<S>(task_.queries, [&](int query, int element, std::uint32_t offset) {
-      if (element >= p_.heads.size) return;
-      std::uint16_t* out = p_.out + query_offset(p_, task_, head_, query, p_.heads.query) + element;
-      *reinterpret_cast<uint4*>(out) = *reinterpret_cast<const uint4*>(shared_ + offset);
-    });
-  }
-
-  const AttendParams& p_;
-  const Task& task_;
-  int head_;
   std::byte* shared_;
-  float scale_;  // of the scores
-  int tile_;     // its first position
   int stage_ = 0;
   CacheReader<S> reader_;
-  bool has_queries_;  // if not, the warp only copies
-  int last_position_;
-  int positions_[2];  // of this lane's queries
-  Warp warp_;
 };
 
 // `kType` is that of the operands.
@@ -153,10 +91,11 @@ template <DType kType, class S>
 __global__ void __launch_bounds__(S::kThreads, S::kResident)
     attention_attend(const AttendParams p) {
   extern __shared__ __align__(128) uint4 shared[];
+  take_turn();
   const Task task = load_task(p.tasks + blockIdx.x / p.heads.kv);
   if (task.queries == 0) return;
-  TaskRunner<kType, S>(p, task, static_cast<int>(blockIdx.x % p.heads.kv),
-                       reinterpret_cast<std::byte*>(shared))
+  MmaRunner<kType, S>(p, task, static_cast<int>(blockIdx.x % p.heads.kv),
+                      reinterpret_cast<std::byte*>(shared))
       .run();
 }
 

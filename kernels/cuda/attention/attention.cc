@@ -133,6 +133,16 @@ void record_append(Step& step, const Attention& op, const Plan& plan) {
               params);
 }
 
+// Only the block tables know where the pool ends, so the map claims more than any pool has.
+TensorMap map_cache(const Attention& op) {
+  constexpr int kAnyBlock = 1 << 27;
+  const int row_bytes = page_row_bytes(op.heads, op.cache.type);
+  return map_tensor(op.cache.data, {{row_bytes, 1, WgmmaAttendParams::kPaneBytes},
+                                    {2 * op.heads.kv * kBlockTokens,
+                                     static_cast<std::size_t>(row_bytes), kBlockTokens},
+                                    {kAnyBlock, op.cache.stride, 1}});
+}
+
 void record_pass(Step& step, const Attention& op, const Pass& pass) {
   AttendParams params{
       .tasks = pass.tasks,
@@ -147,10 +157,15 @@ void record_pass(Step& step, const Attention& op, const Pass& pass) {
       .window = op.window > 0 ? std::min(op.window, kEndlessWindow) : kEndlessWindow,
       .scale = op.scale * std::numbers::log2e_v<float>,
       .sinks = op.sinks};
-  step.launch(
-      attend_kernel(op.qkv.type, op.cache.type, pass.tiling),
-      {dim3(pass.counts.tasks * op.heads.kv), pass.tiling.threads(), pass.tiling.shared_bytes()},
-      params);
+  const dim3 blocks(pass.counts.tasks * op.heads.kv);
+  if (step.traits().uses_wgmma() && suits_wgmma(pass.tiling, op.cache.type)) {
+    const WgmmaAttendKernel kernel = wgmma_attend_kernel(op.qkv.type, pass.tiling);
+    step.launch(kernel.entry, {blocks, kernel.threads, kernel.shared_bytes},
+                {map_cache(op), params});
+  } else {
+    step.launch(attend_kernel(op.qkv.type, op.cache.type, pass.tiling),
+                {blocks, pass.tiling.threads(), pass.tiling.shared_bytes()}, params);
+  }
 
   params.tasks = pass.merges;
   const int threads = pass.most_queries * op.heads.size / AttendParams::kMergeElements;

@@ -45,6 +45,9 @@ class Band {
     }
   }
 
+  // The A operand for 16 elements of the head.
+  __device__ const auto& queries(int step) const { return queries_[step]; }
+
   // Against this slice of the tile's tokens.
   __device__ OwnScores score(std::uint32_t keys) const {
     const KeyTile<S> tile(keys, slice() * kOwnTokenFragments * 8);
@@ -98,22 +101,56 @@ class Band {
     });
   }
 
-  // Adds a tile to a segment. Until close(), each lane's softmax sums only its own columns.
-  __device__ static void accumulate(Sums& sums, Scores& scores, std::uint32_t values) {
-    raise_maxima(sums, scores);
+  // By how much each side's sums must shrink, because its maximum has risen.
+  struct Decay {
+    float of_side[2];
+  };
+
+  // The parts of accumulate(), for a kernel that has products under way between them.
+  __device__ static Decay raise_maxima(Sums& sums, Scores& scores) {
+    float max[2] = {sums.softmax[0].max, sums.softmax[1].max};
+    for_each(scores, [&](float score, int side, int) { max[side] = fmaxf(max[side], score); });
+    Decay decay;
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      Softmax& softmax = sums.softmax[side];
+      max[side] = warp_max<4>(max[side]);
+      decay.of_side[side] = power_of_two(softmax.max - max[side]);
+      softmax = {max[side], softmax.sum * decay.of_side[side]};
+    }
+    return decay;
+  }
+
+  __device__ static void shrink(Sums& sums, const Decay& decay) {
+    for_each(sums.weighted, [&](float& sum, int side, int) { sum *= decay.of_side[side]; });
+  }
+
+  __device__ static void exponentiate(Sums& sums, Scores& scores) {
     for_each(scores, [&](float& score, int side, int) {
       score = power_of_two(score - sums.softmax[side].max);
       sums.softmax[side].sum += score;
     });
+  }
+
+  // The A operand for 16 tokens.
+  __device__ static void narrow(const Scores& scores, int step, std::uint32_t (&weights)[4]) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const auto& fragment = scores.at[2 * step + i / 2];
+      weights[i] = pack<kType>(fragment[i % 2 * 2], fragment[i % 2 * 2 + 1]);
+    }
+  }
+
+  // Adds a tile to a segment. Until close(), each lane's softmax sums only its own columns.
+  __device__ static void accumulate(Sums& sums, Scores& scores, std::uint32_t values) {
+    shrink(sums, raise_maxima(sums, scores));
+    exponentiate(sums, scores);
 
     const ValueTile<S> tile(values, slice() * kOwnChunks * kChunkElements);
 #pragma unroll
     for (int k = 0; k < kTokenFragments; k += 2) {
-      const auto& low = scores.at[k];
-      const auto& high = scores.at[k + 1];
-      const std::uint32_t weights[4] = {pack<kType>(low[0], low[1]), pack<kType>(low[2], low[3]),
-                                        pack<kType>(high[0], high[1]),
-                                        pack<kType>(high[2], high[3])};
+      std::uint32_t weights[4];
+      narrow(scores, k / 2, weights);
 #pragma unroll
       for (int n = 0; n < kOwnChunks; n += 2) {
         std::uint32_t value[4];
@@ -219,20 +256,6 @@ class Band {
 #pragma unroll
       for (int i = 0; i < 4; ++i) visit(fragments.at[n][i], i / 2, 8 * n + i % 2);
     }
-  }
-
-  __device__ static void raise_maxima(Sums& sums, Scores& scores) {
-    float max[2] = {sums.softmax[0].max, sums.softmax[1].max};
-    for_each(scores, [&](float score, int side, int) { max[side] = fmaxf(max[side], score); });
-    float decay[2];
-#pragma unroll
-    for (int side = 0; side < 2; ++side) {
-      Softmax& softmax = sums.softmax[side];
-      max[side] = warp_max<4>(max[side]);
-      decay[side] = power_of_two(softmax.max - max[side]);
-      softmax = {max[side], softmax.sum * decay[side]};
-    }
-    for_each(sums.weighted, [&](float& sum, int side, int) { sum *= decay[side]; });
   }
 
   std::uint32_t queries_[S::kWidth / 16][4];

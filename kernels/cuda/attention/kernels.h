@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/cuda/attention/plan.h"
+#include "kernels/cuda/runtime/tensor_map.h"
 #include "kernels/ops.h"
 
 namespace sluice::kernels::cuda {
@@ -96,5 +97,26 @@ using AttendKernel = void (*)(AttendParams);
 AppendKernel append_kernel(DType type);
 AttendKernel attend_kernel(DType type, KvType cache, Tiling tiling);
 AttendKernel merge_kernel(DType type);
+
+// On sm_90, attend by wgmma takes the place of the tall tiling, with the same grid.
+constexpr bool suits_wgmma(Tiling tiling, KvType cache) {
+  return tiling.tall && tiling.width <= 128 && cache == KvType::kNarrow;
+}
+
+struct WgmmaAttendParams {
+  static constexpr int kPaneBytes = 128;
+
+  // Its axes are the bytes of a head, the rows of a block, and blocks. A box is a page's pane.
+  TensorMap cache;
+  AttendParams attend;
+};
+
+struct WgmmaAttendKernel {
+  void (*entry)(WgmmaAttendParams);
+  int threads;
+  int shared_bytes;
+};
+
+WgmmaAttendKernel wgmma_attend_kernel(DType type, Tiling tiling);
 
 }  // namespace sluice::kernels::cuda

@@ -4,6 +4,7 @@
 #include "kernels/cuda/attention/segments.cuh"
 #include "kernels/cuda/attention/task.cuh"
 #include "kernels/cuda/primitives/narrow.cuh"
+#include "kernels/cuda/primitives/overlap.cuh"
 
 namespace sluice::kernels::cuda {
 namespace {
@@ -14,6 +15,7 @@ constexpr int kBatch = 8;
 template <DType kType>
 __global__ void __launch_bounds__(AttendParams::kMergeThreads)
     attention_merge(const AttendParams p) {
+  take_turn();
   const Task task = load_task(p.tasks + blockIdx.x);
   const int head = static_cast<int>(blockIdx.y);
   const int first = static_cast<int>(blockIdx.z * AttendParams::kMergeThreads + threadIdx.x) *

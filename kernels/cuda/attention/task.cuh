@@ -30,4 +30,11 @@ __device__ __forceinline__ int query_position(const AttendParams& p, const Task&
   return task.position + static_cast<int>((member + query) / p.group);
 }
 
+// The block of the cache that has the page from position `start` on, or 0 if the task has none.
+__device__ __forceinline__ int block_at(const Task& task, int start) {
+  const int first = task.begin & -kBlockTokens;
+  if (start < first || start >= task.end) return 0;
+  return __ldg(task.blocks + static_cast<unsigned>(start - first) / kBlockTokens);
+}
+
 }  // namespace sluice::kernels::cuda

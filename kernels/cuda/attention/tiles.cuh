@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/attention/e4m3.cuh"
-#include "kernels/cuda/attention/kernels.h"
+#include "kernels/cuda/attention/task.cuh"
 #include "kernels/cuda/primitives/async_copy.cuh"
 #include "kernels/cuda/primitives/mma.cuh"
 #include "kernels/cuda/primitives/warp.cuh"
@@ -156,12 +156,7 @@ class CacheReader {
   __device__ static int page_row() { return threadIdx.x % kPageThreads / S::kCacheChunks; }
   __device__ static int chunk() { return threadIdx.x % S::kCacheChunks; }
 
-  __device__ int look_up(int tile) const {
-    const int start = tile + page_start();
-    const int first = task_.begin & -kBlockTokens;
-    if (start < first || start >= task_.end) return 0;
-    return __ldg(task_.blocks + static_cast<unsigned>(start - first) / kBlockTokens);
-  }
+  __device__ int look_up(int tile) const { return block_at(task_, tile + page_start()); }
 
   __device__ void copy(std::uint32_t buffer, int page_offset) const {
     if (tile_ < task_.end) {

@@ -1,4 +1,5 @@
 #include "kernels/cuda/choose/ranking.cuh"
+#include "kernels/cuda/primitives/overlap.cuh"
 
 namespace sluice::kernels::cuda::choose {
 namespace {
@@ -108,6 +109,7 @@ __device__ __forceinline__ void report_not_finite(const Rule& rule) {
 }
 
 __global__ void __launch_bounds__(kDecideThreads, 1) decide_rows(const Params params) {
+  take_turn();
   if (static_cast<int>(blockIdx.x) >= *params.rows) return;
   const Rule& rule = params.rules[blockIdx.x];
   const RowMemory row(params, blockIdx.x);

@@ -1,4 +1,5 @@
 #include "kernels/cuda/choose/chunk.cuh"
+#include "kernels/cuda/primitives/overlap.cuh"
 
 namespace sluice::kernels::cuda::choose {
 namespace {
@@ -27,6 +28,7 @@ __device__ __forceinline__ void adjust_tile(const Rule& rule, const RowMemory& r
 }
 
 __global__ void __launch_bounds__(kSurveyThreads, kBlocksPerSm) survey_chunks(const Params params) {
+  take_turn();
   if (static_cast<int>(blockIdx.y) >= *params.rows) return;
   const Rule rule = params.rules[blockIdx.y];
   const RowMemory row(params, blockIdx.y);

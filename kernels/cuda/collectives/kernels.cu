@@ -1,6 +1,7 @@
 #include <cstdint>
 
 #include "kernels/cuda/collectives/kernels.h"
+#include "kernels/cuda/primitives/overlap.cuh"
 
 namespace sluice::kernels::cuda {
 namespace {
@@ -27,6 +28,7 @@ __device__ __forceinline__ void for_own(unsigned block, std::size_t size, const 
 }
 
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) settle(const SettleParams p) {
+  take_turn();
   const std::size_t size = static_cast<std::size_t>(*p.rows) * p.cols;
   float values[kEach] = {};
   for_own(blockIdx.x, size, [&](int k, std::size_t i) { values[k] = p.residual[i] + p.sum[i]; });
@@ -37,6 +39,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) settle(const SettlePar
 }
 
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) sum_in_order(const SumParams p) {
+  take_turn();
   float sums[kEach] = {};
   for (int term = 0; term < p.count; ++term) {
     const float* values = p.terms + term * p.size;
@@ -47,6 +50,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) sum_in_order(const Sum
 
 template <class Unit>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) copy_rows(const CopyParams p) {
+  take_turn();
   const int row = static_cast<int>(blockIdx.x);
   if (row >= *p.rows) return;
   const auto* from = reinterpret_cast<const Unit*>(p.from + row * p.from_pitch);

@@ -8,7 +8,6 @@
 #include "kernels/cuda/linear/linear.h"
 #include "kernels/cuda/quantized/dispatch.h"
 #include "kernels/cuda/quantized/quantized.h"
-#include "kernels/cuda/quantized/tile.h"
 
 namespace sluice::kernels::cuda {
 namespace {
@@ -104,11 +103,11 @@ class ExpertsRecording {
                         Scratch::Part operand) const {
     // Absent experts take their share of the pairs, and so make the others' tiles shorter.
     const int sharing = std::max<int>(experts.count(), std::ssize(op_.slots));
-    const auto [problem, plan, tile] =
+    const auto [problem, plan] =
         plan_grouped(step_.traits(), experts.shape(), sharing, most_pairs_);
     return {experts,
             problem,
-            {at<Band>(bands), problem.most_row_tiles(tile), tile.rows},
+            {at<Band>(bands), problem.most_row_tiles(plan.shape), plan.shape.rows},
             {at(operand), operand.bytes}};
   }
 
@@ -135,16 +134,8 @@ class ExpertsRecording {
 }  // namespace
 
 GroupedPlan plan_grouped(const Traits& traits, const WeightShape& shape, int experts, int pairs) {
-  const GemmProblem problem{.shape = shape,
-                            .rows = pairs,
-                            .multiprocessors = traits.multiprocessors,
-                            .weights = std::min(experts, pairs)};
-  if (!shape.quantization) {
-    const GemmPlan plan = plan_gemm(problem);
-    return {problem, plan, kTiles[plan.tile]};
-  }
-  const GemmPlan plan = plan_quantized(problem, choose_method(shape, traits.architecture));
-  return {problem, plan, kPanelTiles[plan.tile]};
+  const GemmProblem problem = GemmProblem::on(traits, shape, pairs, experts);
+  return {problem, plan_for_any_format(problem, traits.architecture)};
 }
 
 Needs experts_needs(const Workload& workload) {

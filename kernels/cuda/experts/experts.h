@@ -11,7 +11,6 @@ namespace sluice::kernels::cuda {
 struct GroupedPlan {
   GemmProblem problem;
   GemmPlan plan;  // as it would be if the routing were even
-  Tile tile;
 };
 
 GroupedPlan plan_grouped(const Traits& traits, const WeightShape& shape, int experts, int pairs);

@@ -3,6 +3,7 @@
 #include "base/types.h"
 #include "kernels/cuda/experts/kernels.h"
 #include "kernels/cuda/linear/quads.cuh"
+#include "kernels/cuda/primitives/overlap.cuh"
 #include "kernels/cuda/primitives/scan.cuh"
 
 namespace sluice::kernels::cuda {
@@ -60,6 +61,7 @@ __device__ __forceinline__ void list_bands(const BandList& list, int slot,
 __global__ void __launch_bounds__(kGroupThreads) group_pairs(const GroupParams params) {
   __shared__ int counters[kMaxExperts];
   __shared__ ExpertId slots[kMaxExperts];
+  take_turn();
   const SortedPairs& sorted = params.pairs;
   const int pairs = __ldg(params.rows) * params.assignments.active;
   counters[threadIdx.x] = 0;
@@ -92,6 +94,7 @@ __global__ void __launch_bounds__(kGroupThreads) group_pairs(const GroupParams p
 
 // Each lane fetches one assignment, so that the loads of the results wait for nothing else.
 __global__ void __launch_bounds__(kCombineThreads) combine_pairs(const CombineParams params) {
+  take_turn();
   const int row = blockIdx.x;
   if (row >= __ldg(params.rows)) return;
   const int active = params.assignments.active;

@@ -24,6 +24,7 @@ class DenseReader {
         offset_(swizzled(Tile::warp_feature() + lane_index() % 16, lane_index() / 16)) {}
 
   __device__ void fetch_next(std::uint32_t stage) { copier_.fetch_next(stage); }
+  __device__ void prefetch(int slices) const { copier_.prefetch(slices); }
 
   __device__ Packed read(std::uint32_t stage, int step, int fragment) const {
     Packed packed;

@@ -3,11 +3,12 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <span>
+#include <optional>
 #include <string>
 
 #include "base/types.h"
 #include "kernels/cuda/linear/tile.h"
+#include "kernels/cuda/runtime/traits.h"
 #include "kernels/weight.h"
 
 namespace sluice::kernels::cuda {
@@ -30,6 +31,11 @@ struct GemmProblem {
   int multiprocessors = 0;
   bool library_allowed = false;  // cuBLASLt is at hand and no row needs exactness
   int weights = 1;               // of a grouped product: the most experts that can have rows
+  bool wgmma_allowed = false;
+  std::optional<Cut> forced;  // see Tuning
+
+  // Without the library.
+  static GemmProblem on(const Traits& traits, const WeightShape& shape, int rows, int experts = 1);
 
   // Only the device knows how the rows fall to the experts. Plans expect even shares, but leave
   // room in a tile for twice as many.
@@ -44,16 +50,22 @@ struct GemmProblem {
 
 struct GemmPlan {
   bool library = false;  // if so, nothing else is set
-  int tile = 0;          // in kTiles, or for a quantized weight, kPanelTiles
+  int tile = 0;          // as in Cut
+  Tile shape{};
   int feature_tiles = 0;
   int row_tiles = 0;
   int segments = 0;
-  bool split = false;             // each segment has a block of its own
+  bool split = false;
   std::size_t partial_bytes = 0;  // of the workspace
 
+  // It is split only if it can be: there are segments, and the workspace holds their sums.
+  static GemmPlan of(const GemmProblem& problem, Cut cut, const Tile& shape, int segments);
+
+  Cut cut() const { return {tile, split}; }
+  bool by_wgmma() const { return tile == Cut::kWgmma; }
   int tiles() const { return feature_tiles * row_tiles; }
   int blocks() const { return tiles() * (split ? segments : 1); }
-  std::string describe(std::span<const Tile> table = kTiles) const;
+  std::string describe() const;
 };
 
 GemmPlan plan_gemm(const GemmProblem& problem);

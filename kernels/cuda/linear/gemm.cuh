@@ -42,12 +42,30 @@ struct SumTile {
   }
 };
 
+// Its first slice; see segments_of().
+__device__ __forceinline__ int segment_start(unsigned segment, unsigned segments, int slices) {
+  return static_cast<int>(segment * slices / segments);
+}
+
+template <class Tile>
+__device__ __forceinline__ void add_sums(typename Tile::Sums& totals,
+                                         const typename Tile::Sums& sums) {
+#pragma unroll
+  for (int i = 0; i < Tile::kFeatureFragments; ++i) {
+#pragma unroll
+    for (int j = 0; j < Tile::kRowFragments; ++j) {
+#pragma unroll
+      for (int k = 0; k < 4; ++k) totals[i][j][k] += sums[i][j][k];
+    }
+  }
+}
+
 template <class Reader, class Tile>
 __device__ __forceinline__ void sum_segments(const GemmParams<typename Reader::Source>& params,
                                              const Share& share, std::uint32_t shared,
                                              typename Tile::Sums& totals) {
-  const auto start_of = [&](unsigned segment) -> int {
-    return segment * params.slices / static_cast<unsigned>(params.job.segments);
+  const auto start_of = [&](int segment) {
+    return segment_start(segment, params.job.segments, params.slices);
   };
   int slice = start_of(share.first_segment);
   const int first_col = slice * kSliceCols;
@@ -55,7 +73,8 @@ __device__ __forceinline__ void sum_segments(const GemmParams<typename Reader::S
   const auto source_of = [&](int line) { return share.source(line); };
   Pipeline<Reader, Tile> pipeline(
       {params.weight, share, {params.job.features - share.first_feature, first_col, end_col}},
-      {params.in, params.cols, {share.rows(), first_col, end_col}, source_of}, shared);
+      {params.in, params.cols, {share.rows(), first_col, end_col}, source_of}, shared,
+      params.job.early_slices);
 
 #pragma unroll 1
   for (int segment = share.first_segment; segment < share.end_segment; ++segment) {
@@ -63,14 +82,7 @@ __device__ __forceinline__ void sum_segments(const GemmParams<typename Reader::S
     const int end = start_of(segment + 1);
 #pragma unroll 1
     for (; slice < end; ++slice) pipeline.multiply_next(sums);
-#pragma unroll
-    for (int i = 0; i < Tile::kFeatureFragments; ++i) {
-#pragma unroll
-      for (int j = 0; j < Tile::kRowFragments; ++j) {
-#pragma unroll
-        for (int k = 0; k < 4; ++k) totals[i][j][k] += sums[i][j][k];
-      }
-    }
+    add_sums<Tile>(totals, sums);
   }
   pipeline.drain();
 }
@@ -161,6 +173,18 @@ class QuadColumn {
   int end_ = feature_ < job_.features ? min(share_.rows(), Tile::kRows) : 0;
 };
 
+// Takes a share's sums to the output, unless another block of its tile has yet to arrive.
+template <class Tile>
+__device__ __forceinline__ void deliver(const Job& job, const Share& share, unsigned tile,
+                                        const SumTile<Tile>& sums) {
+  const QuadColumn<Tile> column(job, share, sums);
+  if (job.partials != nullptr) {
+    column.store_partials();
+    if (!arrives_last<Tile::kThreads>(job.arrivals + tile, job.segments)) return;
+  }
+  column.write_out();
+}
+
 // Takes a block's totals to the output. `shared` must be free, and hold a SumTile.
 template <class Tile>
 __device__ __forceinline__ void finish_tile(const Job& job, unsigned tile,
@@ -171,19 +195,15 @@ __device__ __forceinline__ void finish_tile(const Job& job, unsigned tile,
   auto& sums = *reinterpret_cast<SumTile<Tile>*>(shared);
   sums.put(totals);
   __syncthreads();
-
-  const QuadColumn<Tile> column(job, share, sums);
-  if (job.partials != nullptr) {
-    column.store_partials();
-    if (!arrives_last(job.arrivals + tile, job.segments)) return;
-  }
-  column.write_out();
+  deliver(job, share, tile, sums);
 }
 
-// The body of every GEMM. sum(share, totals) may use `shared`, and leaves it free. All tiles take
-// about as long, so blocks need no queue to stay level.
+// The body of every GEMM. sum(share, totals) may use `shared`, and leaves it free. It awaits the
+// earlier kernels. All tiles take about as long, so blocks need no queue to stay level.
 template <class Tile, class Sum>
 __device__ __forceinline__ void compute_tiles(const Job& job, std::byte* shared, const Sum& sum) {
+  let_next_kernel_start();
+  if (job.groups.bands != nullptr) await_earlier_kernels();  // which make the list
 #pragma unroll 1
   for (unsigned tile = blockIdx.y * gridDim.x + blockIdx.x;; tile += gridDim.x) {
     const Share share = share_of<Tile>(job, tile);

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/cuda/runtime/tensor_map.h"
 #include "kernels/ops.h"
 
 namespace sluice::kernels::cuda {
@@ -65,6 +66,7 @@ struct Job {
   int partial_rows;
   unsigned* arrivals;  // one per tile
   Epilogue epilogue;
+  int early_slices;  // that a block asks L2 for while earlier kernels run, beyond its first stages
 };
 
 // A 16-bit weight in its WeightLayout.
@@ -89,6 +91,34 @@ struct GemmKernel {
 };
 
 GemmKernel<DenseWeight> dense_gemm(DType type, int tile);
+
+// How the operands of a product by wgmma reach shared memory.
+struct Feed {
+  TensorMap weight;
+  TensorMap in;  // unless `copied_in` is set
+  // TMA can neither gather rows nor stop at a count that is on the device. Then threads copy them.
+  const std::byte* copied_in;
+  int in_pitch;   // in bytes
+  int box_bytes;  // that TMA brings for a slice
+  int slices;
+};
+
+// `Product` is what the portable kernel takes. The grid is any number of blocks, which stay and
+// share out the tiles.
+template <class Product>
+struct WgmmaParams {
+  Feed feed;
+  Product product;
+};
+
+template <class Product>
+struct WgmmaKernel {
+  void (*entry)(WgmmaParams<Product>);
+  int shared_bytes;
+};
+
+// The weight's map has the axes bytes, features and experts.
+WgmmaKernel<GemmParams<DenseWeight>> dense_wgmma(DType type);
 
 // One block takes a row and holds it in registers, kNormQuads to a thread. The columns of `out`
 // beyond those of `in` become zeros.

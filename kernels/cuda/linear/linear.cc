@@ -8,17 +8,37 @@
 namespace sluice::kernels::cuda {
 namespace {
 
+constexpr int kSliceBytes = 2 * kSliceCols;
+
+MappedSlices mapped_slices(const Recording& linear) {
+  const Weight& weight = *linear.op().weight;
+  const WeightLayout layout{weight.shape};
+  return {map_tensor(weight.data.data(),
+                     {{layout.slices() * kSliceBytes, 1, kSliceBytes},
+                      {layout.features(), layout.feature_bytes(), kWgmmaTile.features},
+                      linear.experts_axis()}),
+          kWgmmaTile.features * kSliceBytes, layout.slices()};
+}
+
 void use_own_kernel(Recording& linear, const GemmPlan& plan) {
   const Weight& weight = *linear.op().weight;
   const WeightLayout layout{weight.shape};
   const Matrix in = linear.narrow_input(/*whole_bucket=*/false);
-  const auto [kernel, shared_bytes] = dense_gemm(weight.shape.type, plan.tile);
-  linear.step().launch(kernel, linear.grid(plan, kTiles[plan.tile], shared_bytes),
-                       {.weight = {weight.data.data<std::uint16_t>(), layout.pitch()},
-                        .in = static_cast<const std::uint16_t*>(in.data),
-                        .cols = in.cols,
-                        .slices = layout.slices(),
-                        .job = linear.job(plan)});
+  const GemmParams<DenseWeight> params{
+      .weight = {weight.data.data<std::uint16_t>(), layout.pitch()},
+      .in = static_cast<const std::uint16_t*>(in.data),
+      .cols = in.cols,
+      .slices = layout.slices(),
+      .job = linear.job(plan)};
+  if (plan.by_wgmma()) {
+    const auto [kernel, shared_bytes] = dense_wgmma(weight.shape.type);
+    const InputLines lines{static_cast<const std::byte*>(in.data), 2 * in.cols, kSliceBytes};
+    linear.step().launch(kernel, linear.grid(plan, shared_bytes),
+                         {linear.feed(plan, params.job, mapped_slices(linear), lines), params});
+  } else {
+    const auto [kernel, shared_bytes] = dense_gemm(weight.shape.type, plan.tile);
+    linear.step().launch(kernel, linear.grid(plan, shared_bytes), params);
+  }
 }
 
 // The library cannot read a row count from the device. So in a decode step it multiplies a whole

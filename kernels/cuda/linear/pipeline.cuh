@@ -8,6 +8,7 @@
 #include "kernels/cuda/linear/share.cuh"
 #include "kernels/cuda/linear/slices.cuh"
 #include "kernels/cuda/primitives/mma.cuh"
+#include "kernels/cuda/primitives/overlap.cuh"
 #include "kernels/cuda/primitives/warp.cuh"
 
 namespace sluice::kernels::cuda {
@@ -50,6 +51,8 @@ concept WeightReader =
       // Starts to copy the next slice, with any scales, to a shared address. It is also called for
       // slices beyond the window, which are never multiplied and must not be read.
       reader.fetch_next(stage);
+      // Asks L2 for so many of the slices that come next.
+      reader.prefetch(/*slices=*/1);
       // Takes a fragment of this warp's features into registers, one mma step before it is needed.
       packed = reader.read(stage, /*step=*/0, /*fragment=*/0);
       { Reader::decode(packed) } -> std::same_as<WeightFragment>;
@@ -66,13 +69,23 @@ class Pipeline {
  public:
   static constexpr int kSharedBytes = Tile::kStages * kStageBytes;
 
-  __device__ Pipeline(const Reader& weights, const InputCopier& inputs, std::uint32_t ring)
+  __device__ Pipeline(const Reader& weights, const InputCopier& inputs, std::uint32_t ring,
+                      int early_slices)
       : weights_(weights), inputs_(inputs), ring_(ring), stage_(ring) {
     const int lane = lane_index();
     const int line = lane % 8 + (Tile::kRowFragments > 1 ? lane / 16 * 8 : 0);
     input_offset_ = Reader::kStageBytes + swizzled(Tile::warp_row() + line, lane / 8 % 2);
 #pragma unroll
-    for (int stage = 0; stage < Tile::kStages; ++stage) fetch_next(ring + stage * kStageBytes);
+    for (int stage = 0; stage < Tile::kStages; ++stage) {
+      weights_.fetch_next(ring + stage * kStageBytes);
+    }
+    weights_.prefetch(early_slices);
+    await_earlier_kernels();
+#pragma unroll
+    for (int stage = 0; stage < Tile::kStages; ++stage) {
+      inputs_.fetch_next(ring + stage * kStageBytes + Reader::kStageBytes);
+      commit_copies();
+    }
     wait_for_copies<Tile::kStages - 1>();
     __syncthreads();
     read(operands_[0], 0);

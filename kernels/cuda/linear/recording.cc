@@ -12,6 +12,10 @@ namespace {
 
 constexpr int kLineValues = 8;  // narrow ones in 16 bytes, to which an operand's rows are aligned
 
+// Of a weight, which its blocks ask L2 for while the kernel before them ends. That is what an H100
+// reads in about three microseconds, and a sixth of its L2.
+constexpr std::size_t kEarlyBytes = 8 << 20;
+
 bool is_aligned(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer) % 16 == 0; }
 
 MatrixRef columns_of(const Matrix& matrix, int first_col, int cols) {
@@ -92,16 +96,20 @@ void Recording::check_op() const {
 
 GemmProblem Recording::problem() const {
   if (grouping_ != nullptr) return grouping_->problem;
-  return {op_.weight->shape, rows_.bucket, step_.traits().multiprocessors,
-          library_ != nullptr && !step_.kind().exact};
+  GemmProblem problem = GemmProblem::on(step_.traits(), op_.weight->shape, rows_.bucket);
+  problem.library_allowed = library_ != nullptr && !step_.kind().exact;
+  return problem;
 }
 
-Grid Recording::grid(const GemmPlan& plan, const Tile& tile, int shared_bytes) const {
+Grid Recording::grid(const GemmPlan& plan, int shared_bytes) const {
+  const Tile& tile = plan.shape;
   const int tiles = problem().most_row_tiles(tile) * plan.feature_tiles;
   SLUICE_CHECK(!plan.split || tiles <= Step::kCounters);
   const int depth = plan.split ? plan.segments : 1;
+  const int resident = resident_blocks(step_.traits(), tile, shared_bytes);
+  if (plan.by_wgmma())
+    return {dim3(std::min(resident, tiles * depth)), tile.threads(), shared_bytes};
   if (grouping_ != nullptr) {
-    const int resident = resident_blocks(step_.traits(), tile, shared_bytes);
     return {dim3(std::clamp(resident / depth, 1, tiles), 1, depth), tile.threads(), shared_bytes};
   }
   const int bands = plan.split ? 1 : ceil_div(plan.row_tiles, kBandTiles);
@@ -117,12 +125,44 @@ Job Recording::job(const GemmPlan& plan) const {
           .partial_rows = problem().rows,
           .arrivals = step_.counters(),
           .epilogue = epilogue()};
+  if (grouping_ == nullptr && step_.overlaps()) {
+    const WeightShape& shape = op_.weight->shape;
+    const std::size_t slice_bytes =
+        ceil_div<std::size_t>(shape.packed_bytes(), WeightLayout{shape}.slices());
+    job.early_slices =
+        static_cast<int>(kEarlyBytes / (slice_bytes * (plan.split ? plan.segments : 1)));
+  }
   if (grouping_ != nullptr) {
-    const ExpertWeights& experts = *grouping_->experts;
     job.groups = {grouping_->bands.data(), static_cast<int>(grouping_->bands.size()),
-                  grouping_->sources, experts.storage.size() / experts.count()};
+                  grouping_->sources, experts_axis().stride};
   }
   return job;
+}
+
+MappedAxis Recording::experts_axis() const {
+  if (grouping_ == nullptr) return {1, round_up<std::size_t>(op_.weight->data.size(), 16), 1};
+  const ExpertWeights& experts = *grouping_->experts;
+  return {experts.count(), experts.storage.size() / experts.count(), 1};
+}
+
+Feed Recording::feed(const GemmPlan& plan, const Job& job, const MappedSlices& weight,
+                     const InputLines& in) const {
+  Feed feed{.weight = weight.map,
+            .in_pitch = in.pitch,
+            .box_bytes = weight.box_bytes,
+            .slices = weight.count};
+  // In a decode step, the map would have to change with the count of rows.
+  if (job.groups.sources != nullptr || step_.kind().decode) {
+    feed.copied_in = in.data;
+    return feed;
+  }
+  const int rows = problem().rows;
+  const std::size_t pitch = in.pitch;
+  feed.in = map_tensor(
+      in.data,
+      {{in.pitch, 1, in.line_bytes}, {rows, pitch, plan.shape.rows}, {1, rows * pitch, 1}});
+  feed.box_bytes += plan.shape.rows * in.line_bytes;
+  return feed;
 }
 
 std::span<std::byte> Recording::spare_memory() const {

@@ -40,6 +40,20 @@ struct Grouping {
   const int* sources;  // see Groups
 };
 
+// A weight, of which a box is a tile's slice.
+struct MappedSlices {
+  TensorMap map;
+  int box_bytes;
+  int count;
+};
+
+// Rows of input, of which a slice takes a line.
+struct InputLines {
+  const std::byte* data;
+  int pitch;  // in bytes
+  int line_bytes;
+};
+
 class Recording {
  public:
   // `op` has at least one row. `library` may be null.
@@ -53,8 +67,13 @@ class Recording {
   const Grouping* grouping() const { return grouping_; }  // or null
   GemmProblem problem() const;
 
-  Grid grid(const GemmPlan& plan, const Tile& tile, int shared_bytes) const;
+  Grid grid(const GemmPlan& plan, int shared_bytes) const;
   Job job(const GemmPlan& plan) const;
+
+  // For a product by wgmma. That axis is the last of the weight's map.
+  MappedAxis experts_axis() const;
+  Feed feed(const GemmPlan& plan, const Job& job, const MappedSlices& weight,
+            const InputLines& in) const;
 
   std::byte* workspace() const { return step_.scratch().data(); }
   std::span<std::byte> operand_memory() const { return operand_; }

@@ -1,5 +1,6 @@
 // The passes over rows that may come before and after a product.
 #include "kernels/cuda/linear/epilogue.cuh"
+#include "kernels/cuda/primitives/overlap.cuh"
 #include "kernels/cuda/primitives/warp.cuh"
 
 namespace sluice::kernels::cuda {
@@ -18,6 +19,7 @@ __device__ __forceinline__ float block_sum(float value, float (&slots)[kWarpSize
 // one. With few rows it is bound by latency: the scales are asked for along with the row.
 __global__ void __launch_bounds__(kMaxNormThreads) norm_rows(const NormParams params) {
   __shared__ float slots[2][kWarpSize];
+  take_turn();
   const int row = blockIdx.x;
   if (row >= __ldg(params.rows)) return;
 
@@ -60,6 +62,7 @@ __global__ void __launch_bounds__(kMaxNormThreads) norm_rows(const NormParams pa
 }
 
 __global__ void __launch_bounds__(kFinishThreads) finish_rows(const FinishParams params) {
+  take_turn();
   const int row = params.first_row + blockIdx.x;
   const int feature = (blockIdx.y * kFinishThreads + threadIdx.x) * kQuad;
   if (row >= __ldg(params.rows) || feature >= params.features) return;

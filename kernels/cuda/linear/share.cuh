@@ -34,34 +34,49 @@ struct Share {
   }
 };
 
-// See Job for the grid. The share has no rows if there is no such tile.
+// Points `share` at a tile of `band`, where rows go before features.
 template <class Tile>
-__device__ __forceinline__ Share share_of(const Job& job, unsigned tile) {
-  const bool split = job.partials != nullptr;
-  const int z = blockIdx.z;
-  Share share{.groups = job.groups,
-              .first_segment = split ? z : 0,
-              .end_segment = split ? z + 1 : job.segments};
-  if (job.groups.bands == nullptr) {
-    share.first_feature = blockIdx.y * Tile::kFeatures;
-    share.first_row = ((split ? 0 : z * gridDim.x) + blockIdx.x) * Tile::kRows;
-    share.end_row = __ldg(job.rows);
-    return share;
-  }
-
-  const auto feature_tiles = ceil_div<unsigned>(job.features, Tile::kFeatures);
-  const int entry = tile / feature_tiles;
-  if (entry >= job.groups.entries) return share;
-  const int4 words = __ldg(reinterpret_cast<const int4*>(job.groups.bands + entry));
-  const Band band{words.x, words.y, words.z, words.w};
-  if (band.first_row == band.end_row) return share;
-
+__device__ __forceinline__ void place_in_band(Share& share, const Band& band, unsigned tile,
+                                              unsigned feature_tiles) {
   const auto row_tiles = ceil_div<unsigned>(band.end_row - band.first_row, Tile::kRows);
   const unsigned within = tile - band.first_entry * feature_tiles;
   share.expert = band.expert;
   share.first_feature = within / row_tiles * Tile::kFeatures;
   share.first_row = band.first_row + within % row_tiles * Tile::kRows;
   share.end_row = band.end_row;
+}
+
+// The same for a grouped product, if it has such a tile.
+template <class Tile>
+__device__ __forceinline__ void place_in_list(Share& share, const Job& job, unsigned tile) {
+  const auto feature_tiles = ceil_div<unsigned>(job.features, Tile::kFeatures);
+  const int entry = tile / feature_tiles;
+  if (entry >= job.groups.entries) return;
+  const int4 words = __ldg(reinterpret_cast<const int4*>(job.groups.bands + entry));
+  const Band band{words.x, words.y, words.z, words.w};
+  if (band.first_row != band.end_row) place_in_band<Tile>(share, band, tile, feature_tiles);
+}
+
+// A split product's share has only that segment. It has no rows yet.
+__device__ __forceinline__ Share segments_for(const Job& job, int segment) {
+  const bool split = job.partials != nullptr;
+  return {.groups = job.groups,
+          .first_segment = split ? segment : 0,
+          .end_segment = split ? segment + 1 : job.segments};
+}
+
+// See Job for the grid. The share has no rows if there is no such tile.
+template <class Tile>
+__device__ __forceinline__ Share share_of(const Job& job, unsigned tile) {
+  const int z = blockIdx.z;
+  Share share = segments_for(job, z);
+  if (job.groups.bands == nullptr) {
+    share.first_feature = blockIdx.y * Tile::kFeatures;
+    share.first_row = ((job.partials != nullptr ? 0 : z * gridDim.x) + blockIdx.x) * Tile::kRows;
+    share.end_row = __ldg(job.rows);
+  } else {
+    place_in_list<Tile>(share, job, tile);
+  }
   return share;
 }
 

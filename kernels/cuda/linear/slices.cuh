@@ -6,6 +6,7 @@
 
 #include "kernels/cuda/linear/tile.h"
 #include "kernels/cuda/primitives/async_copy.cuh"
+#include "kernels/cuda/primitives/overlap.cuh"
 
 namespace sluice::kernels::cuda {
 
@@ -80,6 +81,15 @@ class SliceCopier {
     }
     from_.advance(kLineChunks);
     cols_left_ -= kSliceCols;
+  }
+
+  __device__ void prefetch(int slices) const {
+    const int cols = min(slices * kSliceCols, cols_left_);
+    if (own_chunk() != 0 || cols <= 0) return;
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      if (pass * kPassLines < lines_left_) prefetch_range(from_[pass], 2 * cols);
+    }
   }
 
  private:

@@ -33,4 +33,7 @@ inline constexpr std::array kTiles = {
     Tile{128, 128, 2, 4, 3, 1},
 };
 
+// On sm_90 it takes the place of the largest tile. Half of its warps multiply; see wgmma.cuh.
+inline constexpr Tile kWgmmaTile{128, 128, 8, 2, 5, 1};
+
 }  // namespace sluice::kernels::cuda

@@ -3,17 +3,30 @@
 
 namespace sluice::kernels::cuda {
 
-// Every thread of `blocks` blocks calls this after its writes. It is true in the block that comes
-// last, which may then read all of them, with load_from_l2(). `counter` starts and ends at 0.
+// A barrier for a block's first `kThreads` threads, which tells them whether any of them voted.
+template <int kThreads>
+__device__ __forceinline__ bool meet(bool vote = false) {
+  int any = 0;
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %1, 0; bar.red.or.pred p, 1, %2, p; selp.b32 %0, 1, 0, p; }"
+      : "=r"(any)
+      : "r"(static_cast<int>(vote)), "n"(kThreads)
+      : "memory");
+  return any != 0;
+}
+
+// So many threads of `blocks` blocks call this after their writes. It is true in the block that
+// comes last, which may then read all of them, with load_from_l2(). `counter` starts and ends at 0.
+template <int kThreads>
 __device__ __forceinline__ bool arrives_last(unsigned* counter, unsigned blocks) {
   __threadfence();
-  __syncthreads();
+  meet<kThreads>();
   bool last = false;
   if (threadIdx.x == 0) {
     last = atomicInc(counter, blocks - 1) == blocks - 1;
     __threadfence();
   }
-  return __syncthreads_or(static_cast<int>(last)) != 0;
+  return meet<kThreads>(last);
 }
 
 // L1 is not coherent between SMs.

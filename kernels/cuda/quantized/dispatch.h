@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "kernels/cuda/linear/dispatch.h"
 #include "kernels/cuda/quantized/method.h"
@@ -11,8 +12,13 @@ namespace sluice::kernels::cuda {
 // As segments_of(), for a quantized shape.
 int quantized_segments_of(const WeightShape& shape);
 
-// The plan's tile is one of kPanelTiles.
 GemmPlan plan_quantized(const GemmProblem& problem, const MethodChoice& choice);
+
+// That, or plan_gemm().
+GemmPlan plan_for_any_format(const GemmProblem& problem, int architecture);
+
+// See Tunable.
+std::vector<Candidate> candidates_for(GemmProblem problem, int architecture);
 
 // These GPUs have block-scaled tensor cores that no kernel of ours reaches, but cuBLASLt does.
 constexpr bool repacks(int architecture) { return architecture / 10 == 10; }

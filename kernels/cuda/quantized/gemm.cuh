@@ -23,12 +23,18 @@ concept SliceProduct = requires(Product product, Stage stage, typename Tile::Sum
   product.close(stage, sums);
 };
 
+// Moves the entries of a warp's first strip to the front.
+template <class Tile>
+__device__ __forceinline__ Quad own_entries(const Quad& entries) {
+  return Tile::first_strip() == 0 ? entries : Quad{{entries.at[2], entries.at[3]}};
+}
+
 // Calls visit(strip, row fragment, element). Element k is of the lane's feature 2 * strip + k / 2,
-// as a Quad counts them, and of the fragment's row lane % 4 * 2 + k % 2.
+// as own_entries() counts them, and of the fragment's row lane % 4 * 2 + k % 2.
 template <class Tile, class Visit>
 __device__ __forceinline__ void for_each_sum(const Visit& visit) {
 #pragma unroll
-  for (int i = 0; i < kPanelStrips; ++i) {
+  for (int i = 0; i < Tile::kFeatureFragments; ++i) {
 #pragma unroll
     for (int j = 0; j < Tile::kRowFragments; ++j) {
 #pragma unroll
@@ -37,7 +43,7 @@ __device__ __forceinline__ void for_each_sum(const Visit& visit) {
   }
 }
 
-// A value for each of a warp's rows. A lane needs those of up to 16, but holds only two.
+// A value for each of a warp's rows. A lane needs a quarter of them, but holds one in 32.
 template <class Tile, class T>
 class WarpRows {
  public:
@@ -78,12 +84,11 @@ __device__ __forceinline__ void apply_factors(const Quad& of_features, const flo
   }
 }
 
-// The outliers are too few for a pipeline of their own. They wait in L2 instead.
-__device__ __forceinline__ void prefetch_outliers(const PanelLayout& layout,
-                                                  const std::byte* table) {
+// The factors and the outliers are too few for a pipeline of their own, and the main loop has no
+// registers to spare. They wait in L2 instead.
+__device__ __forceinline__ void prefetch_table(const std::byte* table, int first, int end) {
 #pragma unroll 1
-  for (int at = layout.outliers_at + kLineBytes * lane_index(); at < layout.table_bytes;
-       at += kLineBytes * kWarpSize) {
+  for (int at = first + kLineBytes * lane_index(); at < end; at += kLineBytes * kWarpSize) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(table + at)));
   }
 }
@@ -93,6 +98,7 @@ __device__ __forceinline__ void add_outliers(const QuantizedGemmParams& params,
                                              const std::byte* table, const Share& share,
                                              typename Tile::Sums& sums) {
   const PanelLayout& layout = params.weight.layout;
+  constexpr int kAtOnce = Tile::kRowFragments <= 8 ? Tile::kRowFragments : 4;  // row fragments
   const int steps = layout.outlier_steps();
   if (steps == 0) return;
   const WarpRows<Tile, int> first_steps(share, [&](int row) { return row * steps; });
@@ -100,28 +106,50 @@ __device__ __forceinline__ void add_outliers(const QuantizedGemmParams& params,
   const auto* inputs = reinterpret_cast<const uint2*>(params.in.outliers) + lane_index() % 4;
 #pragma unroll 1
   for (int step = 0; step < steps; ++step) {
-    Fragment a[kPanelStrips];
-    uint2 b[Tile::kRowFragments];
+    Fragment a[Tile::kFeatureFragments];
 #pragma unroll
-    for (int i = 0; i < kPanelStrips; ++i) {
-      const uint4 words = __ldg(weights + (step * kPanelStrips + i) * kWarpSize);
+    for (int i = 0; i < Tile::kFeatureFragments; ++i) {
+      const int strip = Tile::first_strip() + i;
+      const uint4 words = __ldg(weights + (step * kPanelStrips + strip) * kWarpSize);
       a[i] = {{words.x, words.y, words.z, words.w}};
     }
 #pragma unroll
-    for (int j = 0; j < Tile::kRowFragments; ++j) {
-      b[j] = __ldg(inputs + (first_steps.at(j, lane_index() / 4) + step) * 4);
-    }
-    const auto multiply = [&]<DType kType>() {
-      for_each_sum<Tile>([&](int i, int j, int k) {
-        if (k == 0) mma<kType>(sums[i][j], a[i].words, b[j].x, b[j].y);
-      });
-    };
-    if (params.weight.type == DType::kBF16) {
-      multiply.template operator()<DType::kBF16>();
-    } else {
-      multiply.template operator()<DType::kF16>();
+    for (int first = 0; first < Tile::kRowFragments; first += kAtOnce) {
+      uint2 b[kAtOnce];
+#pragma unroll
+      for (int j = 0; j < kAtOnce; ++j) {
+        b[j] = __ldg(inputs + (first_steps.at(first + j, lane_index() / 4) + step) * 4);
+      }
+      const auto multiply = [&]<DType kType>() {
+#pragma unroll
+        for (int n = 0; n < Tile::kFeatureFragments * kAtOnce; ++n) {
+          const int i = n / kAtOnce;
+          const int j = n % kAtOnce;
+          mma<kType>(sums[i][first + j], a[i].words, b[j].x, b[j].y);
+        }
+      };
+      if (params.weight.type == DType::kBF16) {
+        multiply.template operator()<DType::kBF16>();
+      } else {
+        multiply.template operator()<DType::kF16>();
+      }
     }
   }
+}
+
+// A warp beyond the last panel repeats it, and its sums are dropped.
+__device__ __forceinline__ int panel_of(const PanelLayout& layout, const Share& share, int index) {
+  return min(share.first_feature / kPanelFeatures + index, layout.panels - 1);
+}
+
+// What a segment's sums need before they are added.
+template <class Tile>
+__device__ __forceinline__ void conclude_segment(const QuantizedGemmParams& params,
+                                                 const std::byte* table, const Share& share,
+                                                 bool is_last, typename Tile::Sums& sums) {
+  const Quad factors = load_factors(params.weight.layout, table, lane_index() / 4);
+  apply_factors<Tile>(own_entries<Tile>(factors), params.in.factors, share, sums);
+  if (is_last) add_outliers<Tile>(params, table, share, sums);
 }
 
 template <class Product, class Tile>
@@ -130,19 +158,17 @@ __device__ __forceinline__ void sum_panels(const QuantizedGemmParams& params, co
                                            std::byte* shared, typename Tile::Sums& totals) {
   const PanelLayout& layout = params.weight.layout;
   const int segments = params.job.segments;
-  const auto start_of = [&](unsigned segment) -> int {
-    return segment * layout.slices / static_cast<unsigned>(segments);
+  const auto start_of = [&](int segment) {
+    return segment_start(segment, segments, layout.slices);
   };
-  // A warp beyond the last panel repeats it, and its sums are dropped.
-  const int panel =
-      min(share.first_feature / kPanelFeatures + Tile::warp_panel(), layout.panels - 1);
+  const int panel = panel_of(layout, share, Tile::warp_panel());
   const std::byte* table = share.own(params.weight.table(panel));
   int slice = start_of(share.first_segment);
   Ring<Product::kOperandBits, Tile> ring(params, share, panel, slice, start_of(share.end_segment),
                                          shared);
-  if (share.end_segment == segments) prefetch_outliers(layout, table);
+  prefetch_table(table, layout.factors_at,
+                 share.end_segment == segments ? layout.table_bytes : layout.outliers_at);
   Product product(params, table);
-  const Quad factors = load_factors(layout, table, lane_index() / 4);
 
 #pragma unroll 1
   for (int segment = share.first_segment; segment < share.end_segment; ++segment) {
@@ -154,9 +180,8 @@ __device__ __forceinline__ void sum_panels(const QuantizedGemmParams& params, co
       product.multiply(ring.stage(), sums);
     }
     product.close(ring.stage(), sums);
-    apply_factors<Tile>(factors, params.in.factors, share, sums);
-    if (segment + 1 == segments) add_outliers<Tile>(params, table, share, sums);
-    for_each_sum<Tile>([&](int i, int j, int k) { totals[i][j][k] += sums[i][j][k]; });
+    conclude_segment<Tile>(params, table, share, segment + 1 == segments, sums);
+    add_sums<Tile>(totals, sums);
   }
   __syncthreads();  // frees shared memory: no copy is under way
 }

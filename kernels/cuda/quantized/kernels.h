@@ -53,6 +53,10 @@ QuantizedGemm int4_gemm(int tile);
 QuantizedGemm fp8_gemm(int tile);
 QuantizedGemm block_scaled_gemm(Method method, int tile);
 
+// The weight's map has the axes bytes, lines, slices, panels and experts.
+WgmmaKernel<QuantizedGemmParams> decoded_wgmma(DType type, CodeType code);
+WgmmaKernel<QuantizedGemmParams> fp8_wgmma();
+
 // What one expert may do to its inputs differently from another.
 struct InputRules {
   const std::int32_t* order;  // these are its InputTransform, each part of which may be null

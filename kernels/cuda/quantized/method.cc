@@ -89,7 +89,7 @@ MethodChoice choose_method(const WeightShape& shape, int architecture) {
   return decoded("no narrower mma takes these weights and inputs");
 }
 
-KernelChoice describe_method(const WeightShape& shape, int architecture) {
+KernelChoice describe_method(const WeightShape& shape, int architecture, bool wgmma) {
   constexpr std::array kNames{"16-bit mma with in-register decode",
                               "s8 mma",
                               "s4 mma",
@@ -98,13 +98,15 @@ KernelChoice describe_method(const WeightShape& shape, int architecture) {
                               "block-scaled MXFP4 mma",
                               "block-scaled MXFP8 mma"};
   const MethodChoice choice = choose_method(shape, architecture);
+  const bool native_fp8 = wgmma && choice.method == Method::kFp8;
   // Data-centre GPUs widen the operands of an FP8 mma, and scaling each group holds any GPU up.
-  const bool widened = choice.method == Method::kFp8 && architecture >= 90 && architecture < 120;
+  const bool widened =
+      choice.method == Method::kFp8 && !native_fp8 && architecture >= 90 && architecture < 120;
   const bool held_up = scales_sums(choice.method) && choice.period != 0;
-  return {
-      .kernel = kNames[static_cast<int>(choice.method)] + library_note(shape, choice, architecture),
-      .reason = std::string(choice.reason),
-      .speedup = widened || held_up ? 1 : 16.0 / operand_bits(choice.method)};
+  const char* name = native_fp8 ? "FP8 wgmma" : kNames[static_cast<int>(choice.method)];
+  return {.kernel = name + library_note(shape, choice, architecture),
+          .reason = std::string(choice.reason),
+          .speedup = widened || held_up ? 1 : 16.0 / operand_bits(choice.method)};
 }
 
 }  // namespace sluice::kernels::cuda

@@ -46,6 +46,6 @@ struct MethodChoice {
 MethodChoice choose_method(const WeightShape& shape, int architecture);
 
 // The same, for the log.
-KernelChoice describe_method(const WeightShape& shape, int architecture);
+KernelChoice describe_method(const WeightShape& shape, int architecture, bool wgmma = false);
 
 }  // namespace sluice::kernels::cuda

@@ -50,21 +50,22 @@ __device__ __forceinline__ void add_plane(const std::byte* strip,
   }
 }
 
-// A lane's share of a panel's slice, with a byte for each code.
-struct Codes {
-  std::uint32_t quads[kPanelStrips][kLaneQuads];
+// A lane's share of some strips of a slice, with a byte for each code.
+template <int kStrips>
+struct StripCodes {
+  std::uint32_t quads[kStrips][kLaneQuads];
 
   // `bits` is one of the template's arguments, the likeliest first. Choosing here costs a uniform
   // branch for each slice, and lets all widths share the rest of a kernel.
   template <int kBits, int... kOthers>
-  static __device__ Codes load(const std::byte* panel, int bits) {
+  static __device__ StripCodes load(const std::byte* first, int bits) {
     if constexpr (sizeof...(kOthers) > 0) {
-      if (bits != kBits) return load<kOthers...>(panel, bits);
+      if (bits != kBits) return load<kOthers...>(first, bits);
     }
-    Codes codes{};
+    StripCodes codes{};
 #pragma unroll
-    for (int i = 0; i < kPanelStrips; ++i) {
-      const std::byte* strip = panel + i * 128 * kBits;
+    for (int i = 0; i < kStrips; ++i) {
+      const std::byte* strip = first + i * 128 * kBits;
       add_plane<kBits, 8>(strip, codes.quads[i]);
       add_plane<kBits, 4>(strip, codes.quads[i]);
       add_plane<kBits, 2>(strip, codes.quads[i]);
@@ -73,6 +74,8 @@ struct Codes {
     return codes;
   }
 };
+
+using Codes = StripCodes<kPanelStrips>;
 
 // The A operand of an mma of any type.
 struct Fragment {

@@ -1,4 +1,5 @@
 // The one kernel between a Linear's input and its quantized product.
+#include "kernels/cuda/primitives/overlap.cuh"
 #include "kernels/cuda/primitives/warp.cuh"
 #include "kernels/cuda/quantized/kernels.h"
 #include "kernels/cuda/quantized/rounding.cuh"
@@ -272,6 +273,7 @@ __device__ __forceinline__ void store_outliers(const PrepareParams& params, cons
 
 __global__ void __launch_bounds__(kMaxPrepareThreads, 1) prepare_rows(const PrepareParams params) {
   extern __shared__ Quad prepare_shared[];
+  take_turn();
   Quad* quads =
       params.overflow == nullptr
           ? prepare_shared

@@ -53,14 +53,39 @@ class QuantizedRecording {
 
  private:
   void use_own_kernel(const GemmPlan& plan) {
-    const Tile& tile = kPanelTiles[plan.tile];
+    QuantizedGemmParams params{weight_, operand(choice_.method), Divider::by(choice_.period),
+                               linear_.job(plan)};
+    if (prepares_pairs()) params.job.groups.sources = nullptr;  // they have been gathered
+    if (plan.by_wgmma()) return use_wgmma(plan, params);
     const auto [kernel, least_shared_bytes] = gemm_for(shape_, choice_.method, plan.tile);
-    const int shared_bytes = std::max(least_shared_bytes, ring_bytes(tile, weight_.layout));
-    const Operand in = operand(choice_.method);
-    Job job = linear_.job(plan);
-    if (prepares_pairs()) job.groups.sources = nullptr;  // they have been gathered
-    linear_.step().launch(kernel, linear_.grid(plan, tile, shared_bytes),
-                          {weight_, in, Divider::by(choice_.period), job});
+    const int shared_bytes = std::max(least_shared_bytes, ring_bytes(plan.shape, weight_.layout));
+    linear_.step().launch(kernel, linear_.grid(plan, shared_bytes), params);
+  }
+
+  void use_wgmma(const GemmPlan& plan, const QuantizedGemmParams& params) {
+    const auto [kernel, shared_bytes] =
+        choice_.method == Method::kFp8 ? fp8_wgmma() : decoded_wgmma(shape_.type, format_.code);
+    const InputLines in{params.in.codes, params.in.pitch,
+                        input_line_bytes(weight_.layout.operand_bits)};
+    linear_.step().launch(kernel, linear_.grid(plan, shared_bytes),
+                          {linear_.feed(plan, params.job, mapped_codes(), in), params});
+  }
+
+  // A line of FP8 is one feature's, and is swizzled for the tensor cores. Codes that are decoded
+  // are adjacent, and arrive as they lie in the longest lines that there are.
+  MappedSlices mapped_codes() const {
+    const PanelLayout& layout = weight_.layout;
+    const bool is_fp8 = choice_.method == Method::kFp8;
+    const int line_bytes = is_fp8 ? PanelLayout::kLineBytes : 256;
+    const int lines = layout.slice_bytes() / line_bytes;
+    const std::size_t line_stride = is_fp8 ? layout.line_stride : line_bytes;
+    const std::size_t slice_stride = layout.slice_stride;
+    return {map_tensor(weight_.data, {{line_bytes, 1, line_bytes},
+                                      {lines, line_stride, lines},
+                                      {layout.slices, slice_stride, 1},
+                                      {layout.panels, layout.panel_bytes(), kTilePanels},
+                                      linear_.experts_axis()}),
+            kTilePanels * layout.slice_bytes(), layout.slices};
   }
 
   // Both operands have their columns in fragment order, which changes no product. The sums of bare

@@ -1,6 +1,7 @@
 // From fragment order to a TiledMatrix. Codes and scales move as they are, and nothing is rounded.
 #include <type_traits>
 
+#include "kernels/cuda/primitives/overlap.cuh"
 #include "kernels/cuda/quantized/repack.h"
 #include "kernels/cuda/quantized/table.cuh"
 #include "kernels/cuda/quantized/tile.h"
@@ -111,6 +112,7 @@ __device__ __forceinline__ void repack(const Source& source, int lines, const Ti
 }
 
 __global__ void __launch_bounds__(kThreads, 4) repack_weight(const RepackWeightParams params) {
+  take_turn();
   const auto& [weight, first_feature, out] = params;
   const int feature = first_feature + own_line();
   if (out.bits == 4) return repack(WeightSlices<4>{weight, feature}, out.lines, out);
@@ -118,6 +120,7 @@ __global__ void __launch_bounds__(kThreads, 4) repack_weight(const RepackWeightP
 }
 
 __global__ void __launch_bounds__(kThreads, 4) repack_input(const RepackInputParams params) {
+  take_turn();
   const auto& [in, rows, out] = params;
   const std::size_t row = own_line();
   if (out.bits == 4) return repack(InputSlices<4>{in, row}, __ldg(rows), out);

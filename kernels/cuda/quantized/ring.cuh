@@ -31,23 +31,53 @@ struct PanelGeometry {
   static __device__ int warp_panel() { return warp_index() % kTilePanels; }
   static __device__ int row_warp() { return kRowWarps == 1 ? 0 : warp_index() / kTilePanels; }
   static __device__ int warp_feature() { return warp_panel() * kPanelFeatures; }
+  static __device__ int first_strip() { return 0; }
   static __device__ int warp_row() { return row_warp() * kRowFragments * 8; }
 };
 
 // A slice that has landed, as one warp sees it.
 struct Stage {
-  const std::byte* inputs;  // a line for each row of the tile, and then their scales
-  const std::byte* panel;
+  const std::byte* inputs;   // a line for each row of the tile, and then their scales
+  const std::byte* panel;    // its codes
+  const std::byte* records;  // of its groups, and then of their super-group
   int col;
 
   // That of the slice's column `offset`.
   __device__ Group group(const PanelLayout& layout, int offset) const {
-    const std::byte* records = panel + layout.slice_bytes();
     const int index = layout.group_of(col + offset) - layout.group_of(col);
     return {layout, records + index * layout.record_bytes,
             records + layout.slice_records * layout.record_bytes};
   }
 };
+
+// A warp copies in passes, of which each lane takes 16 bytes.
+inline constexpr int kPassBytes = 16 * kWarpSize;
+
+__device__ __forceinline__ int own_byte() { return 16 * lane_index(); }
+
+// `to` and `from` are those of the lane's own byte.
+template <int kPasses>
+__device__ __forceinline__ void copy_passes(std::uint32_t to, const std::byte* from,
+                                            int pass_stride, int bytes) {
+#pragma unroll
+  for (int pass = 0; pass < kPasses; ++pass) {
+    if (pass * kPassBytes + own_byte() < bytes) {
+      copy_async(to + pass * kPassBytes, from + pass * pass_stride);
+    }
+  }
+}
+
+// Likewise, for what a slice needs of a panel's table.
+__device__ __forceinline__ void copy_records(std::uint32_t to, const std::byte* table,
+                                             const PanelLayout& layout, int slice) {
+  const unsigned col = slice * kSliceCols;
+  const int first = layout.group_of(col);
+  const int groups = layout.group_of(col + kSliceCols - 1) + 1 - first;
+  copy_passes<2>(to, table + first * layout.record_bytes, kPassBytes, groups * layout.record_bytes);
+  copy_passes<1>(to + layout.slice_records * layout.record_bytes,
+                 table + (layout.supers_at + col / kSuperGroup * layout.super_bytes), 0,
+                 layout.super_bytes);
+}
 
 // Each warp copies its own panel, as it lies. Two that share one take the codes and the records.
 template <class Tile>
@@ -59,39 +89,26 @@ class PanelCopier {
         table_(share.own(weight.table(panel)) + own_byte()) {}
 
   __device__ void fetch(std::uint32_t staged, int slice) {
-    std::uint32_t to = staged + own_byte();
+    const std::uint32_t to = staged + own_byte();
     if (Tile::row_warp() == 0) {
-      copy<4>(to, codes_, kPassBytes / PanelLayout::kLineBytes * layout_.line_stride,
-              layout_.slice_bytes());
+      copy_passes<4>(to, codes_, kPassBytes / PanelLayout::kLineBytes * layout_.line_stride,
+                     layout_.slice_bytes());
       codes_ += layout_.slice_stride;
     }
-    if (Tile::row_warp() != Tile::kRowWarps - 1) return;
+    if (Tile::row_warp() == Tile::kRowWarps - 1) {
+      copy_records(to + layout_.slice_bytes(), table_, layout_, slice);
+    }
+  }
 
-    const unsigned col = slice * kSliceCols;
-    const int first = layout_.group_of(col);
-    const int groups = layout_.group_of(col + kSliceCols - 1) + 1 - first;
-    to += layout_.slice_bytes();
-    copy<2>(to, table_ + first * layout_.record_bytes, kPassBytes, groups * layout_.record_bytes);
-    copy<1>(to + layout_.slice_records * layout_.record_bytes,
-            table_ + (layout_.supers_at + col / kSuperGroup * layout_.super_bytes), 0,
-            layout_.super_bytes);
+  // Asks L2 for the codes of so many of the slices that come next, if they lie in one piece.
+  __device__ void prefetch(int slices) const {
+    if (slices > 0 && Tile::row_warp() == 0 && lane_index() == 0 &&
+        layout_.line_stride == PanelLayout::kLineBytes) {
+      prefetch_range(codes_, slices * layout_.slice_stride);
+    }
   }
 
  private:
-  static constexpr int kPassBytes = 16 * kWarpSize;
-
-  static __device__ int own_byte() { return 16 * lane_index(); }
-
-  template <int kPasses>
-  static __device__ void copy(std::uint32_t to, const std::byte* from, int pass_stride, int bytes) {
-#pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) {
-      if (pass * kPassBytes + own_byte() < bytes) {
-        copy_async(to + pass * kPassBytes, from + pass * pass_stride);
-      }
-    }
-  }
-
   const PanelLayout& layout_;
   const std::byte* codes_;
   const std::byte* table_;
@@ -154,7 +171,8 @@ class Ring {
   // Starts on the slices from `first` up to `end`.
   __device__ Ring(const QuantizedGemmParams& params, const Share& share, int panel, int first,
                   int end, std::byte* shared)
-      : weights_(params.weight, share, panel, first),
+      : layout_(params.weight.layout),
+        weights_(params.weight, share, panel, first),
         inputs_(params.in, share),
         shared_(shared),
         panel_at_(kInputBytes + Tile::warp_panel() * staged_panel_bytes(params.weight.layout)),
@@ -163,7 +181,15 @@ class Ring {
         end_(end),
         current_((kStages - 1) * stage_bytes_) {
 #pragma unroll 1
-    for (int stage = 0; stage < kStages - 1; ++stage) fetch(stage * stage_bytes_, first + stage);
+    for (int stage = 0; stage < kStages - 1; ++stage) {
+      fetch_weights(stage * stage_bytes_, first + stage);
+    }
+    weights_.prefetch(min(params.job.early_slices, end - first - (kStages - 1)));
+    await_earlier_kernels();
+#pragma unroll 1
+    for (int stage = 0; stage < kStages - 1; ++stage) {
+      fetch_inputs(stage * stage_bytes_, first + stage);
+    }
   }
 
   // After the barrier the next slice has landed, and no warp needs the last one any more.
@@ -171,13 +197,15 @@ class Ring {
     wait_for_copies<kStages - 2>();
     __syncthreads();
     ++slice_;
-    fetch(current_, slice_ + kStages - 1);
+    fetch_weights(current_, slice_ + kStages - 1);
+    fetch_inputs(current_, slice_ + kStages - 1);
     current_ = current_ == (kStages - 1) * stage_bytes_ ? 0 : current_ + stage_bytes_;
   }
 
   // Valid until the next advance().
   __device__ Stage stage() const {
-    return {shared_ + current_, shared_ + current_ + panel_at_, slice_ * kSliceCols};
+    const std::byte* panel = shared_ + current_ + panel_at_;
+    return {shared_ + current_, panel, panel + layout_.slice_bytes(), slice_ * kSliceCols};
   }
 
  private:
@@ -185,15 +213,17 @@ class Ring {
   static constexpr int kInputBytes = staged_input_bytes(kPanelTiles[Tile::kIndex], kOperandBits);
   static_assert(kStages >= 3, "two slices must be in flight");
 
-  __device__ void fetch(int at, int slice) {
-    if (slice < end_) {
-      const std::uint32_t stage = shared_address(shared_) + at;
-      weights_.fetch(stage + panel_at_, slice);
-      inputs_.fetch(stage, slice);
-    }
+  __device__ void fetch_weights(int at, int slice) {
+    if (slice < end_) weights_.fetch(shared_address(shared_) + at + panel_at_, slice);
+  }
+
+  // Closes the slice's group of copies.
+  __device__ void fetch_inputs(int at, int slice) {
+    if (slice < end_) inputs_.fetch(shared_address(shared_) + at, slice);
     commit_copies();
   }
 
+  const PanelLayout& layout_;
   PanelCopier<Tile> weights_;
   InputCopier<kOperandBits, Tile> inputs_;
   std::byte* shared_;

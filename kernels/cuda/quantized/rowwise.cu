@@ -1,5 +1,6 @@
 // The kernels that read a quantized weight one feature at a time.
 #include "kernels/cuda/linear/epilogue.cuh"
+#include "kernels/cuda/primitives/overlap.cuh"
 #include "kernels/cuda/quantized/kernels.h"
 #include "kernels/cuda/quantized/repack.h"
 #include "kernels/cuda/quantized/table.cuh"
@@ -70,6 +71,7 @@ class Feature {
 };
 
 __global__ void __launch_bounds__(kEmbedThreads, 2) embed_quantized(const QuantizedEmbedParams p) {
+  take_turn();
   const int row = blockIdx.x;
   if (row >= *p.ids.count) return;
   const PanelLayout& layout = p.table.layout;
@@ -122,10 +124,12 @@ __device__ __forceinline__ void rescale(const RescaleParams& params, int first_f
 }
 
 __global__ void __launch_bounds__(kFinishThreads, 2) rescale_rows(const RescaleParams params) {
+  take_turn();
   rescale(params, 0, [](const Feature& feature) { return feature.scale(0) * feature.factor(); });
 }
 
 __global__ void __launch_bounds__(kFinishThreads, 2) rescale_band(const RescaleBandParams params) {
+  take_turn();
   rescale(params.rescale, params.first_feature,
           [](const Feature& feature) { return feature.factor(); });
 }

@@ -25,6 +25,13 @@ inline constexpr std::array kPanelTiles = {
 inline constexpr int kLargestGroupedTile = 2;
 inline constexpr int kLargestTile = 3;
 
+// By wgmma, decoded products take kWgmmaTile. FP8 has three sets of accumulators, and so fewer
+// rows.
+inline constexpr Tile kFp8WgmmaTile{kTileFeatures, 96, 8, 2, 10, 1};
+
+// Of a slice, for one panel: the records of up to four groups, and that of their super-group.
+inline constexpr int kMaxRecordBytes = 4 * 256 + 128;
+
 // Inputs of 8 or 4 bits have this much for the scales of each row's slice: an f32 for each half, or
 // for block-scaled mma, a byte for each group.
 inline constexpr int kInputScaleBytes = 8;
@@ -42,8 +49,7 @@ constexpr int staged_panel_bytes(const PanelLayout& layout) {
 }
 
 constexpr int stages_of(const Tile& tile, int operand_bits) {
-  constexpr int kLargestPanel = staged_panel_bytes(
-      {.code = integer_code(8), .record_bytes = 256, .slice_records = 4, .super_bytes = 128});
+  constexpr int kLargestPanel = kPanelFeatures * kSliceCols + kMaxRecordBytes;
   const int largest = staged_input_bytes(tile, operand_bits) + kTilePanels * kLargestPanel;
   return std::min(tile.stages, kMaxSharedBytes / largest);
 }

@@ -4,6 +4,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "kernels/cuda/primitives/overlap.cuh"
 #include "kernels/cuda/primitives/warp.cuh"
 #include "kernels/cuda/route/kernels.h"
 
@@ -159,6 +160,7 @@ class Router {
 
 __global__ void __launch_bounds__(kWarpSize) route_rows(const RouteParams p) {
   extern __shared__ float route_memory[];
+  take_turn();
   const int row = static_cast<int>(blockIdx.x);
   if (row >= *p.rows) return;
   const std::size_t at = row;

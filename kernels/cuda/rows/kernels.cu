@@ -1,6 +1,7 @@
 #include <numbers>
 
 #include "kernels/cuda/primitives/narrow.cuh"
+#include "kernels/cuda/primitives/overlap.cuh"
 #include "kernels/cuda/rows/kernels.h"
 
 namespace sluice::kernels::cuda {
@@ -10,6 +11,7 @@ constexpr int kThreads = 256;
 constexpr int kBlocksPerSm = 4;  // left to choose, ptxas spills to fit more
 
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) embed(const EmbedParams p) {
+  take_turn();
   const int row = static_cast<int>(blockIdx.x);
   if (row >= *p.ids.count) return;
   const std::uint16_t* in = p.table + static_cast<std::size_t>(p.ids[row]) * p.pitch;
@@ -48,6 +50,7 @@ __device__ __forceinline__ void copy_row(const std::byte* in, std::byte* out, st
 }
 
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) gather(const GatherParams p) {
+  take_turn();
   const int row = static_cast<int>(blockIdx.x);
   if (row >= *p.rows.count) return;
   const std::byte* in = p.in + p.rows.values[row] * p.row_bytes;
@@ -60,6 +63,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) gather(const GatherPar
 }
 
 __global__ void __launch_bounds__(kMaxHeadSize / 2) rotations(const RotationsParams p) {
+  take_turn();
   const int row = static_cast<int>(blockIdx.x);
   const int pair = static_cast<int>(threadIdx.x);
   if (row >= *p.positions.count) return;

@@ -24,7 +24,8 @@ struct LaunchList::Entry {
   Call call;
   dim3 blocks;
   int threads;
-  std::size_t shared_bytes;
+  int shared_bytes;
+  int overlaps;
   std::size_t param_bytes;
 };
 
@@ -33,14 +34,15 @@ LaunchList::LaunchList() {
   starts_.reserve(kUsualEntries);
 }
 
-void LaunchList::add_kernel(const void* kernel, const Grid& grid,
-                            std::span<const std::byte> params) {
+void LaunchList::add_kernel(const void* kernel, const Grid& grid, std::span<const std::byte> params,
+                            bool overlaps) {
   if (grid.blocks.x == 0 || grid.blocks.y == 0 || grid.blocks.z == 0) return;
   if (grid.shared_bytes > 0) allow_shared_bytes(kernel, grid.shared_bytes);
   add({.kernel = kernel,
        .blocks = grid.blocks,
        .threads = grid.threads,
-       .shared_bytes = static_cast<std::size_t>(grid.shared_bytes),
+       .shared_bytes = grid.shared_bytes,
+       .overlaps = overlaps ? 1 : 0,
        .param_bytes = params.size()},
       params);
 }
@@ -77,11 +79,18 @@ void LaunchList::enqueue(std::size_t first, std::size_t last, cudaStream_t strea
     std::array<void*, 1> arguments{&bytes_[start + sizeof(Entry)]};
     if (entry.call != nullptr) {
       entry.call(arguments[0], stream);
-    } else {
-      check(cudaLaunchKernel(entry.kernel, entry.blocks, dim3(entry.threads), arguments.data(),
-                             entry.shared_bytes, stream),
-            "launch a kernel");
+      continue;
     }
+    cudaLaunchAttribute overlap{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+    overlap.val.programmaticStreamSerializationAllowed = entry.overlaps;
+    const cudaLaunchConfig_t config{
+        .gridDim = entry.blocks,
+        .blockDim = dim3(entry.threads),
+        .dynamicSmemBytes = static_cast<std::size_t>(entry.shared_bytes),
+        .stream = stream,
+        .attrs = &overlap,
+        .numAttrs = 1};
+    check(cudaLaunchKernelExC(&config, entry.kernel, arguments.data()), "launch a kernel");
   }
 }
 

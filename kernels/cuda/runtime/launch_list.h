@@ -25,7 +25,8 @@ class LaunchList {
 
   LaunchList();
 
-  void add_kernel(const void* kernel, const Grid& grid, std::span<const std::byte> params);
+  void add_kernel(const void* kernel, const Grid& grid, std::span<const std::byte> params,
+                  bool overlaps);
   void add_call(Call call, std::span<const std::byte> params);
   void truncate(std::size_t count);
 

@@ -60,7 +60,10 @@ class Step {
   static std::size_t device_bytes(const Needs& needs);
 
   const Traits& traits() const { return traits_; }
+  void tune(const Tuning& tuning) { traits_.tuning = tuning; }
   StepKind kind() const { return kind_; }
+  // Whether kernels start before those ahead of them end; see primitives/overlap.cuh.
+  bool overlaps() const { return kind_.decode && traits_.overlaps_kernels(); }
   void begin(StepKind kind) { kind_ = kind; }
   void finish() { await(submit()); }
   StepTicket submit();
@@ -116,13 +119,16 @@ class Step {
 
   // An empty grid launches nothing.
   template <class Params>
-  void launch(void (*kernel)(Params), const Grid& grid, std::type_identity_t<Params> params) {
-    launches_.add_kernel(reinterpret_cast<const void*>(kernel), grid, bytes_of(params));
+  void launch(void (*kernel)(Params), const Grid& grid,
+              const std::type_identity_t<Params>& params) {
+    Params copy = params;
+    launches_.add_kernel(reinterpret_cast<const void*>(kernel), grid, bytes_of(copy), overlaps());
   }
 
   // Has `kEnqueue(params, stream)` called in its turn, perhaps while a graph is captured.
   template <auto kEnqueue, class Params>
   void call(Params params) {
+    static_assert(alignof(Params) <= 16);
     launches_.add_call(
         [](const void* erased, cudaStream_t stream) {
           kEnqueue(*static_cast<const Params*>(erased), stream);
@@ -154,7 +160,7 @@ class Step {
   // Whatever padding held would make equal launches compare unequal.
   template <class Params>
   static std::span<const std::byte> bytes_of(Params& params) {
-    static_assert(std::is_trivially_copyable_v<Params> && alignof(Params) <= 16);
+    static_assert(std::is_trivially_copyable_v<Params>);
 #ifndef __clang__
     __builtin_clear_padding(&params);
 #endif
