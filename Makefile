@@ -16,7 +16,7 @@ PYTHON := $(VENV)/bin/python
 ORACLE_VENV := build/oracle
 ORACLE_PYTHON ?= $(ORACLE_VENV)/bin/python
 
-FOLDERS := base cli engine kernels scheduler server tests text
+FOLDERS := base bench cli engine kernels scheduler server tests text
 CXX_FILES = $(shell find $(FOLDERS) -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
 # install_packages.sh unpacks Boost here where it cannot be installed.

@@ -47,6 +47,9 @@ WORKLOADS = {
     "streams": Workload(
         "16 streams, 128 in, 128 out", streams=16, requests=16, input_len=128, output_len=128
     ),
+    "long": Workload(
+        "Decode at 8,000 tokens of context", streams=1, requests=1, input_len=8000, output_len=64
+    ),
 }
 
 
@@ -88,20 +91,24 @@ class Server:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return 1024 * int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0])
 
+    def load(self, sluice: Path, flags: dict[str, object]) -> dict[str, Any]:
+        """The report of `sluice bench`."""
+        command = [str(sluice), "bench", f"http://{HOST}:{self.port}", "--json"]
+        command += [f"--{name}={value}" for name, value in flags.items()]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        if result.returncode != 0:
+            raise RuntimeError(f"sluice bench failed: {result.stderr}{result.stdout}")
+        return dict(json.loads(result.stdout))
+
     def measure(self, sluice: Path, workload: Workload, seed: int) -> float:
-        flags = {
+        flags: dict[str, object] = {
             "max-concurrency": workload.streams,
             "num-prompts": workload.requests,
             "input-len": workload.input_len,
             "output-len": workload.output_len,
             "seed": seed,
         }
-        command = [str(sluice), "bench", f"http://{HOST}:{self.port}", "--json"]
-        command += [f"--{name}={value}" for name, value in flags.items()]
-        result = subprocess.run(command, capture_output=True, text=True, check=False)
-        if result.returncode != 0:
-            raise RuntimeError(f"sluice bench failed: {result.stderr}{result.stdout}")
-        return workload.tokens_per_second(json.loads(result.stdout))
+        return workload.tokens_per_second(self.load(sluice, flags))
 
 
 @contextlib.contextmanager
@@ -130,14 +137,21 @@ def sluice_command(binary: Path, model: str, threads: int) -> list[str]:
     return [str(binary), "serve", model, *flags.split()]
 
 
-def peer_command(
-    binary: Path, gguf: Path, flash_attention: str, threads: int, workload: Workload
-) -> list[str]:
-    """One slot per stream and no more context than needed, since spare ones cost it time."""
-    context = workload.streams * (workload.context // 256 + 1) * 256
-    flags = (
-        f"--threads {threads} --threads-batch {threads} --n-gpu-layers 0"
-        f" --flash-attn {flash_attention} --parallel {workload.streams} --ctx-size {context}"
-        " --no-cache-prompt --cache-ram 0"
-    )
-    return [str(binary), "--model", str(gguf), *flags.split()]
+@dataclass(frozen=True)
+class Peer:
+    """The llama-server of llama.cpp, or of a fork."""
+
+    name: str
+    binary: Path
+    flags: tuple[str, ...]
+
+    def command(
+        self, gguf: Path, flash_attention: str, threads: int, streams: int, context: int
+    ) -> list[str]:
+        """One slot per stream and no more context than needed, since spare ones cost it time."""
+        flags = (
+            f"--threads {threads} --threads-batch {threads} --n-gpu-layers 0"
+            f" --flash-attn {flash_attention} --parallel {streams}"
+            f" --ctx-size {streams * (context // 256 + 1) * 256} --cache-ram 0"
+        )
+        return [str(self.binary), "--model", str(gguf), *flags.split(), *self.flags]

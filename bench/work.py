@@ -59,15 +59,18 @@ class Model:
         return self.dense.bytes + self.head.bytes + touched * self.experts.bytes
 
     def work(self, workload: Workload) -> Work:
-        """Keys and values are left out of the bytes, and attention sees the whole context."""
+        """Attention sees the whole context. Only decode steps count keys and values as bytes."""
         streams, prompt, steps = workload.streams, workload.input_len, workload.output_len - 1
         per_row = self.dense.count + self.active_share * self.experts.count
         prefill_products = prompt * (per_row + self.products_per_key * prompt / 2) + self.head.count
         step_products = per_row + self.products_per_key * (prompt + steps / 2) + self.head.count
+        cached = self.kv_bytes * (prompt + steps / 2)
         if steps == 0:
             return Work(self.step_bytes(prompt) / prompt, 2 * prefill_products / prompt)
         if streams == 1:
-            return Work(self.step_bytes(1), 2 * step_products)
-        read = self.step_bytes(streams * prompt) + steps * self.step_bytes(streams)
+            return Work(self.step_bytes(1) + cached, 2 * step_products)
+        read = self.step_bytes(streams * prompt) + steps * (
+            self.step_bytes(streams) + streams * cached
+        )
         products = prefill_products + steps * step_products
         return Work(read / streams / workload.output_len, 2 * products / workload.output_len)

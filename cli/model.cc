@@ -146,6 +146,8 @@ Flags device_flags(engine::EngineOptions& engine) {
        real(engine.gpu_memory_utilization, 0, 1)},
       {"enforce-eager", "", "Launch kernels one by one, never as CUDA graphs",
        toggle(engine.enforce_eager)},
+      {"portable-kernels", "", "On a GPU, use only the kernels that run on every one",
+       toggle(engine.portable_kernels)},
       {"exact", "", "On a GPU, make every request exact, not only those with a seed",
        toggle(engine.exact)},
   };

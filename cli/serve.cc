@@ -134,6 +134,7 @@ int serve(const ServeOptions& options) {
   server::AccessLog access_log(options.no_access_log ? log::Level::kDebug : log::Level::kInfo);
   listen.on_exchange = std::ref(access_log);
   std::unique_ptr<server::http::Server> http = server::listen_while_loading(listen);
+  apply_speed(options.speed, model_options, pipeline_options.step_loop);
   LoadedModel model = load_model(model_options, cluster);
 
   std::promise<std::string> failure;
@@ -224,6 +225,7 @@ Flags flags_for(ServeOptions& options) {
          grouped("Embeddings", embedding_flags(options.model.embedding)) +
          grouped("Access", access_flags(options.access)) +
          grouped("Limits", limit_flags(options.http, pipeline)) +
+         grouped("Speed", speed_flags(options.speed, pipeline.step_loop.policy, options.notices)) +
          grouped("Health and logs", lifecycle_flags(options)) +
          grouped("Several GPUs and hosts",
                  layout_flags(options.model.engine) + node_flags(options.nodes)) +

@@ -9,6 +9,7 @@
 #include "cli/cluster.h"
 #include "cli/flags/access.h"
 #include "cli/flags/flag.h"
+#include "cli/flags/speed.h"
 #include "cli/model.h"
 #include "server/listen_options.h"
 #include "server/pipeline.h"
@@ -21,6 +22,7 @@ struct ServeOptions {
   server::PipelineOptions pipeline;
   server::ListenOptions http;
   AccessOptions access;
+  SpeedOptions speed;
   bool grpc = true;
   std::optional<int> grpc_port;
   std::chrono::milliseconds shutdown_delay{0};

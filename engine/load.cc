@@ -165,6 +165,8 @@ class ModelReader {
 LoadedModel load_onto(const ExpertOffload& offload, const MemoryShare& memory,
                       const EngineOptions& options, int rank) {
   const std::int64_t room = memory.remaining();
+  kernels::cuda::Tunable* const gpu = offload.tunable();
+  if (gpu != nullptr) gpu->tune({.portable = options.portable_kernels});
   LoadedModel loaded{offload.device()};
   const ModelReader reader(options, *loaded.device);
   const bool is_whole = options.layout.ranks() == 1 && options.expert_placement.empty();
@@ -175,7 +177,7 @@ LoadedModel load_onto(const ExpertOffload& offload, const MemoryShare& memory,
     throw Error("{}; {}", error.what(), working_layouts(reader.outline(), options, room));
   }
   offload.finish_loading(memory.remaining());
-  quick_check(*loaded.device, loaded.model);
+  quick_check(*loaded.device, loaded.model, gpu);
   return loaded;
 }
 

@@ -30,6 +30,7 @@ struct EngineOptions {
   kernels::KvType kv_cache_type = kernels::KvType::kNarrow;
   std::optional<double> gpu_memory_utilization;  // of all its memory, for weights, steps and cache
   bool enforce_eager = false;                    // use no CUDA graphs
+  bool portable_kernels = false;                 // use none that only newer GPUs can run
   bool exact = false;                            // for all requests, not only those that ask
   std::string quantization;         // a scheme to round the weights to, or the checkpoint's method
   bool int8_activations = true;     // for weight-only formats, on a device that prefers them
@@ -41,7 +42,8 @@ struct EngineOptions {
   bool offload_experts = false;
   std::optional<std::int64_t> expert_cache_bytes;  // on the GPU, if they are offloaded
   std::optional<kernels::DType> dtype;             // to convert unquantized matrices to
-  std::string config_overrides;  // a JSON object whose keys replace config.json's, or empty
+  std::string config_overrides;      // a JSON object whose keys replace config.json's, or empty
+  std::int64_t gpu_bytes_taken = 0;  // out of `gpu_memory_utilization`, by a draft model
 };
 
 struct LoadedModel {

@@ -32,7 +32,8 @@ MemoryShare::MemoryShare(const EngineOptions& options, const kernels::Device& de
   const auto part = [&](double fraction) {
     return static_cast<std::int64_t>(fraction * static_cast<double>(*total));
   };
-  const std::int64_t wanted = part(options.gpu_memory_utilization.value_or(kDefaultUtilization));
+  const std::int64_t wanted =
+      part(options.gpu_memory_utilization.value_or(kDefaultUtilization)) - options.gpu_bytes_taken;
   const std::int64_t free = device.free_memory();
   if (wanted > free) {
     const std::string problem =

@@ -28,6 +28,14 @@ void require(std::string_view kernel, const Device& device, const harness::Verdi
               kernel, device.description(), verdict.failure);
 }
 
+WeightShape shrunk(WeightShape shape) {
+  const kernels::Quantization format = shape.quantization.value_or(kernels::Quantization{});
+  const int coded = std::min(format.coded(shape.cols), 600);
+  shape.rows = std::min(shape.rows, 70);
+  shape.cols = round_up(coded, std::max(1, format.rotation)) + format.outliers;
+  return shape;
+}
+
 // A GPU chooses its kernel by the weight's shape, and is fast enough to be given the real one, up
 // to a width at which even its largest tile fills it.
 WeightShape affordable(WeightShape shape, const Device& device) {
@@ -35,13 +43,7 @@ WeightShape affordable(WeightShape shape, const Device& device) {
   constexpr double kSeconds = 1e-3;
   shape.rows = std::min(shape.rows, kMostRows);
   const double multiply_adds = static_cast<double>(shape.rows) * shape.cols * kRowCounts.back();
-  if (multiply_adds > kSeconds * device.multiply_adds_per_second()) {
-    const kernels::Quantization format = shape.quantization.value_or(kernels::Quantization{});
-    const int coded = std::min(format.coded(shape.cols), 600);
-    shape.rows = std::min(shape.rows, 70);
-    shape.cols = round_up(coded, std::max(1, format.rotation)) + format.outliers;
-  }
-  return shape;
+  return multiply_adds > kSeconds * device.multiply_adds_per_second() ? shrunk(shape) : shape;
 }
 
 // A calibrated scale suits the layer's own inputs, and would round the harness's all to one code.
@@ -145,11 +147,11 @@ harness::ExpertsCase experts_like(const kernels::ExpertWeights& weights,
           .activation = activation};
 }
 
-void check_mixtures(Device& device, const Decoder& model) {
+void check_mixtures(Device& device, const Decoder& model, const std::vector<int>& pieces = {}) {
   std::set<std::string> checked;
   const auto check_once = [&](std::string_view kernel, const auto& problem) {
     if (!checked.insert(problem.describe()).second) return;
-    require(kernel, device, check(device, problem, {.pieces = {}, .inexact = false}));
+    require(kernel, device, check(device, problem, {.pieces = pieces, .inexact = false}));
   };
   for (const auto& [attention, feed_forward] : model.own_layers()) {
     if (!feed_forward.mixture) continue;
@@ -170,18 +172,22 @@ void check_mixtures(Device& device, const Decoder& model) {
   }
 }
 
-void check_attention(Device& device, const Decoder& model) {
+harness::AttentionCase attention_of(const Decoder& model) {
   const SelfAttention& layer = model.own_layers().back().attention;
-  harness::AttentionCase problem{.type = layer.output.shape.type,
-                                 .heads = {model.own_heads().group(), 1, model.heads.size},
-                                 .window = layer.window,
-                                 .norm = layer.key_norm.view().has_value(),
-                                 .rope = layer.rope.has_value(),
-                                 .cache = model.kv_type,
-                                 .scaled = layer.kv_scales.size() > 0,
-                                 .norms_span_heads = layer.norms_span_heads,
-                                 .clipped = layer.clip > 0,
-                                 .sinks = layer.sinks.size() > 0};
+  return {.type = layer.output.shape.type,
+          .heads = {model.own_heads().group(), 1, model.heads.size},
+          .window = layer.window,
+          .norm = layer.key_norm.view().has_value(),
+          .rope = layer.rope.has_value(),
+          .cache = model.kv_type,
+          .scaled = layer.kv_scales.size() > 0,
+          .norms_span_heads = layer.norms_span_heads,
+          .clipped = layer.clip > 0,
+          .sinks = layer.sinks.size() > 0};
+}
+
+void check_attention(Device& device, const Decoder& model) {
+  harness::AttentionCase problem = attention_of(model);
   problem.lengths = {19, 1};
   require("attention", device, check(device, problem, {.pieces = {}, .inexact = false}));
   // A decode step whose context spans more than one segment.
@@ -203,14 +209,63 @@ void check_the_rest(Device& device, const Decoder& model) {
   require("choose", device, check_choices(device, rows));
 }
 
-}  // namespace
-
-void quick_check(Device& device, const Decoder& model) {
-  const auto start = std::chrono::steady_clock::now();
+void check_all(Device& device, const Decoder& model) {
   check_products(device, model);
   check_mixtures(device, model);
   check_attention(device, model);
   check_the_rest(device, model);
+}
+
+// A row may meet a specialized kernel in one step and a portable one in the next, so the two must
+// agree bit for bit. Whole, these problems get the former, and in pieces the latter.
+void check_specialized(Device& device, const Decoder& model, kernels::cuda::Tunable& gpu) {
+  constexpr int kRows = 66;
+  constexpr int kPiece = 22;
+  gpu.tune({.multiprocessors = 1});  // which even a small product fills with the largest tile
+  std::set<std::pair<kernels::DType, std::string>> formats;
+  for (harness::LinearCase& problem : products_of(model, device)) {
+    const auto& format = problem.shape.quantization;
+    if (!formats.emplace(problem.shape.type, format ? format->describe() : "").second) continue;
+    problem.shape = shrunk(problem.shape);
+    problem.rows = kRows;
+    problem.narrow_out = false;  // which would hide the last bits
+    require("linear", device, check(device, problem, {.pieces = {kPiece}, .inexact = false}));
+    if (!harness::same_bits(problem.run(device),
+                            problem.run(device, harness::kWhole, {.decode = true}))) {
+      require("linear", device, {.failure = problem.describe() + " has other bits in decode"});
+    }
+  }
+  check_mixtures(device, model, {kPiece});
+
+  harness::AttentionCase attention = attention_of(model);
+  attention.cached = {kRows};
+  attention.lengths = {kRows + ceil_div(kPiece, attention.heads.group())};
+  require("attention", device, check(device, attention, {.pieces = {1}, .inexact = false}));
+  gpu.tune({});
+}
+
+// A fault that leaves the GPU unusable fails the second attempt too.
+void check_or_fall_back(Device& device, const Decoder& model, kernels::cuda::Tunable& gpu) {
+  try {
+    check_all(device, model);
+    check_specialized(device, model, gpu);
+  } catch (const Error& error) {
+    gpu.tune({.portable = true});
+    check_all(device, model);
+    log::warning("serving with the portable kernels, as with --portable-kernels, because {}",
+                 error.what());
+  }
+}
+
+}  // namespace
+
+void quick_check(Device& device, const Decoder& model, kernels::cuda::Tunable* gpu) {
+  const auto start = std::chrono::steady_clock::now();
+  if (gpu != nullptr && gpu->is_specialized()) {
+    check_or_fall_back(device, model, *gpu);
+  } else {
+    check_all(device, model);
+  }
   const std::chrono::duration<double, std::milli> spent = std::chrono::steady_clock::now() - start;
   log::debug("the kernels agree with the reference; checked in {:.0f} ms", spent.count());
 }

@@ -27,6 +27,11 @@ class Block {
   BlockId id_ = kNoBlock;
 };
 
+// In order, since that is the order of eviction.
+inline void release_in_order(std::vector<Block> blocks) {
+  for (Block& block : blocks) block.reset();
+}
+
 // Each block is used (it has references), cached (it has none, but is worth keeping) or free.
 class BlockPool {
  public:

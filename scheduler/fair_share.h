@@ -11,17 +11,17 @@
 
 namespace sluice::scheduler {
 
-// A sequence's place in line, for life. Lower goes first.
+// A place in line. Lower goes first.
 struct Rank {
   int priority = 0;
   std::uint64_t turn = 0;
-  RequestId id = 0;
+  RequestId id = 0;  // of the request that brought it
 
   auto operator<=>(const Rank&) const = default;
 };
 
 // Numbers each tenant's requests of one priority consecutively, from the front of the queue on, so
-// that backlogs interleave. One tenant's own requests stay in order of arrival.
+// that backlogs interleave.
 class Turns {
  public:
   // `front` is the turn of the first request that waits at this priority. The result is later, so

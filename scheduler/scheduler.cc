@@ -13,10 +13,10 @@ namespace {
 // How far down the queue a step looks, which bounds its cost however long the queue is.
 constexpr std::size_t kQueueLookahead = 256;
 
-// In order, since that is the order of eviction.
-void release(std::vector<Block> blocks) {
-  for (Block& block : blocks) block.reset();
-}
+// However tight the inter-token target, prompts keep one part in so many of the token budget.
+constexpr int kLeastPrefillShare = 16;
+
+bool by_rank(const Sequence* a, const Sequence* b) { return a->rank < b->rank; }
 
 }  // namespace
 
@@ -45,8 +45,11 @@ void validate(const Request& request, const Capacity& capacity) {
   }
 }
 
-Scheduler::Scheduler(Capacity capacity, bool prefix_caching, Post post)
-    : capacity_(std::move(capacity)), post_(std::move(post)), prefixes_(capacity_, prefix_caching) {
+Scheduler::Scheduler(Capacity capacity, bool prefix_caching, Post post, Policy policy)
+    : capacity_(std::move(capacity)),
+      post_(std::move(post)),
+      policy_(std::move(policy)),
+      prefixes_(capacity_, prefix_caching) {
   SLUICE_CHECK(capacity_.token_budget > 0 && capacity_.max_sequences > 0);
   SLUICE_CHECK(capacity_.max_plans_in_flight > 0 && !capacity_.cache_groups.empty());
   SLUICE_CHECK(capacity_.num_blocks >= std::ssize(capacity_.cache_groups) *
@@ -54,53 +57,58 @@ Scheduler::Scheduler(Capacity capacity, bool prefix_caching, Post post)
   // No more run than can each get a token in one step.
   const int slots = std::min(capacity_.max_sequences, capacity_.token_budget);
   for (SlotId slot = slots - 1; slot >= 0; --slot) free_slots_.push_back(slot);
+  if (policy_.order == Order::kShortest) shortest_first_.emplace();
+  if (policy_.speculation.drafter) speculator_.emplace(policy_.speculation, capacity_, cost_);
 }
 
 void Scheduler::add(RequestId id, Request&& request, Clock::time_point now) {
-  const TenantId tenant = request.tenant;
-  if (tenant >= std::ssize(backlogs_)) backlogs_.resize(tenant + 1);
-  const Rank rank{.priority = request.priority,
-                  .turn = turns_.take(tenant, request.priority, front_turn(request.priority)),
-                  .id = id};
+  if (policy_.order == Order::kArrival) request.priority = 0;
   const auto [entry, is_new] =
-      sequences_.try_emplace(id, rank, std::move(request), now, capacity_, prefixes_, post_);
+      sequences_.try_emplace(id, id, std::move(request), now, capacity_, prefixes_, post_);
   SLUICE_CHECK(is_new);
-  enqueue(entry->second);
+  Sequence& sequence = entry->second;
+  if (shortest_first_) sequence.due = shortest_first_->due(sequence, sequence.find_prefix());
+  queue_.add(sequence);
 }
 
 std::optional<Output> Scheduler::cancel(RequestId id, FinishReason reason, Clock::time_point now) {
   const auto entry = sequences_.find(id);
   if (entry == sequences_.end()) return std::nullopt;
   Output output = entry->second.report(reason, now);
-  remove(entry->second);
+  remove(entry->second, reason);
   return output;
 }
 
 std::optional<Plan> Scheduler::schedule(Clock::time_point now) {
-  if (plans_in_flight() == capacity_.max_plans_in_flight || !make_room()) return std::nullopt;
+  if (!may_plan() || !make_room()) return std::nullopt;
 
-  Draft draft{.number = counters_.steps + 1, .now = now, .budget = capacity_.token_budget};
+  // The streams' tokens are set aside first, and their guesses get what the prompts leave.
+  pick_streams();
+  const int streams = static_cast<int>(streams_.size());
+  Draft draft{.number = counters_.steps + 1, .now = now, .budget = step_budget() - streams};
   draft.plan.chunks.reserve(running_.size() + 1);
   draft.record.chunks.reserve(running_.size() + 1);
-  plan_streams(draft);
   plan_prefill(draft);
+  plan_streams(draft);
   if (draft.plan.chunks.empty()) return std::nullopt;
   draft.plan.exact = std::ranges::any_of(
       draft.record.chunks, [](const ChunkInFlight& chunk) { return chunk.sequence->is_exact(); });
 
   ++counters_.steps;
-  counters_.step_tokens += capacity_.token_budget - draft.budget;
+  counters_.step_tokens += draft.record.tokens;
+  if (shortest_first_) shortest_first_->record(draft.plan);
   in_flight_.push_back(std::move(draft.record));
   return std::move(draft.plan);
 }
 
-std::vector<Delivery> Scheduler::complete(StepResult result, Clock::time_point now) {
+std::vector<Delivery> Scheduler::complete(StepResult result, Clock::time_point now, Seconds took) {
   SLUICE_CHECK(!in_flight_.empty());
   PlanInFlight plan = std::move(in_flight_.front());
   in_flight_.pop_front();
   ++completed_plans_;
   SLUICE_CHECK(result.chunks.size() == plan.chunks.size());
-  release(std::move(plan.retired));
+  release_in_order(std::move(plan.retired));
+  cost_.record(plan.tokens, took);
 
   std::vector<Delivery> deliveries;
   deliveries.reserve(plan.chunks.size());
@@ -109,16 +117,19 @@ std::vector<Delivery> Scheduler::complete(StepResult result, Clock::time_point n
     if (chunk.sequence == nullptr) continue;
     Sequence& sequence = *chunk.sequence;
 
-    // Later plans were made on the guess that exactly one token would come.
-    const bool guessed_wrong = chunk.sample && result.chunks[i].tokens.size() != 1;
+    // Positions were scheduled in the hope of exactly one token, or that every guess would be
+    // right.
+    const bool must_roll_back =
+        chunk.has_guesses || (chunk.sample && result.chunks[i].tokens.size() != 1);
     std::optional<Output> output =
         sequence.accept(chunk.end, chunk.sample, std::move(result.chunks[i]), now);
-    if (guessed_wrong) roll_back(sequence);
+    if (must_roll_back) roll_back(sequence);
+    if (speculator_ && chunk.sample) speculator_->observe(sequence);
     retire(sequence, sequence.commit());
 
     if (!output) continue;
     deliveries.push_back({.id = sequence.id(), .output = std::move(*output)});
-    if (deliveries.back().output.finish) remove(sequence);
+    if (const auto& finish = deliveries.back().output.finish) remove(sequence, *finish);
   }
   return deliveries;
 }
@@ -126,17 +137,18 @@ std::vector<Delivery> Scheduler::complete(StepResult result, Clock::time_point n
 Stats Scheduler::stats() const {
   Stats stats = counters_;
   stats.running = static_cast<int>(running_.size());
-  stats.waiting = static_cast<int>(waiting_.size());
+  stats.waiting = queue_.size();
+  stats.waiting_tokens = queue_.tokens();
+  if (speculator_) stats.speculation = speculator_->stats();
   stats.used_blocks = prefixes_.pool().used();
   stats.cached_blocks = prefixes_.pool().cached();
   stats.free_blocks = prefixes_.pool().free();
   return stats;
 }
 
-std::optional<std::uint64_t> Scheduler::front_turn(int priority) const {
-  const auto front = waiting_.lower_bound(Rank{.priority = priority});
-  if (front == waiting_.end() || (*front)->priority() != priority) return std::nullopt;
-  return (*front)->rank().turn;
+bool Scheduler::may_plan() const {
+  const bool in_turn = !policy_.overlaps_steps || (speculator_ && speculator_->needs_tokens());
+  return plans_in_flight() < (in_turn && !capacity_.pipelined ? 1 : capacity_.max_plans_in_flight);
 }
 
 // Preempts until every running sequence could close its gap, so that no allocation can fail.
@@ -148,7 +160,7 @@ bool Scheduler::make_room() {
     SLUICE_CHECK(running_.size() > 1);
     Sequence& victim = *running_.back();
     evict(victim);
-    enqueue(victim);
+    queue_.put_back(victim);
     ++counters_.preemptions;
   }
   return true;
@@ -162,25 +174,54 @@ int Scheduler::blocks_needed(int lookahead) const {
 
 // In a pipeline a stream sits out until its token is back, so a plan that took them all would leave
 // the other stages with nothing. Each takes an equal share, and the next starts with those left.
-void Scheduler::plan_streams(Draft& draft) {
-  auto share = std::ranges::count_if(running_,
-                                     [](const Sequence* sequence) { return sequence->gap() <= 1; });
-  if (capacity_.pipelined) share = ceil_div<std::ptrdiff_t>(share, capacity_.max_plans_in_flight);
+void Scheduler::pick_streams() {
+  streams_.clear();
+  std::ptrdiff_t all = 0;
   for (Sequence* sequence : running_) {
-    if (sequence->gap() == 1 && share > 0) share -= draft.add_chunk(*sequence, 1);
+    const int gap = sequence->gap();
+    if (gap == 1) streams_.push_back(sequence);
+    if (gap <= 1) ++all;
+  }
+  if (!capacity_.pipelined) return;
+  streams_.resize(
+      std::min(std::ssize(streams_), ceil_div<std::ptrdiff_t>(all, capacity_.max_plans_in_flight)));
+}
+
+int Scheduler::step_budget() const {
+  const int most = capacity_.token_budget;
+  const auto is_heard = [](const Sequence* sequence) {
+    return sequence->length() > sequence->prompt_length();
+  };
+  if (!policy_.inter_token_target || std::ranges::none_of(running_, is_heard)) return most;
+  const int least = static_cast<int>(streams_.size()) + ceil_div(most, kLeastPrefillShare);
+  const double rows = cost_.rows_within(*policy_.inter_token_target);
+  return static_cast<int>(std::min<double>(std::max<double>(rows, least), most));
+}
+
+void Scheduler::plan_streams(Draft& draft) {
+  if (speculator_) {
+    const bool has_room =
+        blocks_needed(policy_.speculation.max_guesses) <= prefixes_.pool().available();
+    speculator_->speculate({.streams = streams_,
+                            .rows = draft.record.tokens + static_cast<int>(streams_.size()),
+                            .spare_rows = has_room ? draft.budget : 0,
+                            .runs_ahead = !in_flight_.empty() && !capacity_.pipelined});
+  }
+  for (Sequence* stream : streams_) {
+    draft.add_chunk(*stream, 1,
+                    speculator_ ? speculator_->guesses(*stream) : std::span<const TokenId>());
   }
 }
 
 // All that want more than one token or are waiting for a free slot, by rank.
-std::vector<Sequence*> Scheduler::prefill_line() const {
+std::vector<Sequence*> Scheduler::prefill_line() {
   std::vector<Sequence*> line;
   std::ranges::copy_if(running_, std::back_inserter(line),
                        [](const Sequence* sequence) { return sequence->gap() > 1; });
   if (!free_slots_.empty()) {
     const auto running = std::ssize(line);
-    std::copy_n(waiting_.begin(), std::min(waiting_.size(), kQueueLookahead),
-                std::back_inserter(line));
-    std::ranges::inplace_merge(line, line.begin() + running, ByRank{});
+    queue_.list_front(kQueueLookahead, line);
+    std::ranges::inplace_merge(line, line.begin() + running, by_rank);
   }
   return line;
 }
@@ -229,7 +270,7 @@ bool Scheduler::try_admit(Sequence& sequence, Draft& draft) {
   sequence.attach_prefix(prefix);
   const int lookahead = capacity_.block_size;
   if (blocks_needed(lookahead) + sequence.blocks_needed(lookahead) > prefixes_.pool().available()) {
-    release(sequence.evict());
+    release_in_order(sequence.evict());
     draft.memory_is_short = true;  // or smaller requests would starve this one
     return false;
   }
@@ -238,8 +279,8 @@ bool Scheduler::try_admit(Sequence& sequence, Draft& draft) {
     counters_.prefix_queries += sequence.length();
     counters_.prefix_hits += prefix;
   }
-  dequeue(sequence);
-  running_.insert(std::ranges::upper_bound(running_, &sequence, ByRank{}), &sequence);
+  queue_.take(sequence);
+  running_.insert(std::ranges::upper_bound(running_, &sequence, by_rank), &sequence);
   draft.plan.admissions.push_back(sequence.admit(free_slots_.back(), draft.now));
   free_slots_.pop_back();
   return true;
@@ -252,47 +293,39 @@ bool Scheduler::has_leader(const Sequence& sequence, int prefix) const {
   });
 }
 
-int Scheduler::Draft::add_chunk(Sequence& sequence, int limit) {
-  const int count = std::min(sequence.gap(), limit);
-  const Chunk& chunk = plan.chunks.emplace_back(sequence.schedule(count));
-  record.chunks.push_back({.sequence = &sequence, .end = chunk.end(), .sample = chunk.sample});
+int Scheduler::Draft::add_chunk(Sequence& sequence, int limit, std::span<const TokenId> guesses) {
+  const Chunk& chunk =
+      plan.chunks.emplace_back(sequence.schedule(std::min(sequence.gap(), limit), guesses));
+  record.chunks.push_back({.sequence = &sequence,
+                           .end = chunk.end(),
+                           .sample = chunk.sample,
+                           .has_guesses = chunk.drafts > 0});
+  const int count = chunk.end() - chunk.position;
+  record.tokens += count;
   budget -= count;
   sequence.last_plan = number;
   return count;
 }
 
-void Scheduler::enqueue(Sequence& sequence) {
-  waiting_.insert(&sequence);
-  counters_.waiting_tokens += sequence.prompt_length();
-  backlogs_[sequence.tenant()] += {1, sequence.prompt_length()};
-}
-
-void Scheduler::dequeue(Sequence& sequence) {
-  waiting_.erase(&sequence);
-  counters_.waiting_tokens -= sequence.prompt_length();
-  backlogs_[sequence.tenant()] += {-1, -sequence.prompt_length()};
-}
-
 // The slot is free at once: plans run in order, so a new admission comes after those in flight.
 void Scheduler::evict(Sequence& sequence) {
   roll_back(sequence);
+  if (speculator_) speculator_->release(sequence);
   std::erase(running_, &sequence);
   free_slots_.push_back(sequence.slot());
   retire(sequence, sequence.evict());
 }
 
-void Scheduler::remove(Sequence& sequence) {
-  if (sequence.is_running()) {
-    evict(sequence);
-  } else {
-    dequeue(sequence);
-  }
-  turns_.give_back(sequence.tenant(), sequence.rank());
+void Scheduler::remove(Sequence& sequence, FinishReason reason) {
+  if (shortest_first_) shortest_first_->learn(sequence, reason);
+  queue_.forget(sequence);
+  if (sequence.is_running()) evict(sequence);
   sequences_.erase(sequence.id());
 }
 
 void Scheduler::roll_back(Sequence& sequence) {
   sequence.roll_back();
+  if (sequence.last_plan <= completed_plans_) return;
   for (PlanInFlight& plan : in_flight_) {
     for (ChunkInFlight& chunk : plan.chunks) {
       if (chunk.sequence == &sequence) chunk.sequence = nullptr;
@@ -303,7 +336,7 @@ void Scheduler::roll_back(Sequence& sequence) {
 // Releases blocks that `sequence` gave up, once no plan in flight names them.
 void Scheduler::retire(const Sequence& sequence, std::vector<Block> blocks) {
   if (sequence.last_plan <= completed_plans_) {
-    release(std::move(blocks));
+    release_in_order(std::move(blocks));
   } else {
     PlanInFlight& last = in_flight_[sequence.last_plan - completed_plans_ - 1];
     std::ranges::move(blocks, std::back_inserter(last.retired));

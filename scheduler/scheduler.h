@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <deque>
 #include <optional>
-#include <set>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -13,10 +12,15 @@
 #include "scheduler/executor.h"
 #include "scheduler/fair_share.h"
 #include "scheduler/plan.h"
+#include "scheduler/policy.h"
 #include "scheduler/prefix_cache.h"
+#include "scheduler/queue.h"
 #include "scheduler/request.h"
 #include "scheduler/sequence.h"
+#include "scheduler/shortest_first.h"
+#include "scheduler/speculation/speculator.h"
 #include "scheduler/stats.h"
+#include "scheduler/step_cost.h"
 
 namespace sluice::scheduler {
 
@@ -31,7 +35,7 @@ void validate(const Request& request, const Capacity& capacity);
 class Scheduler {
  public:
   // `post` is needed only for requests with a constraint.
-  Scheduler(Capacity capacity, bool prefix_caching, Post post = {});
+  Scheduler(Capacity capacity, bool prefix_caching, Post post = {}, Policy policy = {});
 
   // Queues a valid request. Ids grow in order of arrival. Request::on_output is not used.
   void add(RequestId id, Request&& request, Clock::time_point now);
@@ -43,32 +47,28 @@ class Scheduler {
   // only streams whose masks lag.
   std::optional<Plan> schedule(Clock::time_point now);
 
-  // Takes the result of the oldest plan in flight.
-  std::vector<Delivery> complete(StepResult result, Clock::time_point now);
+  // Takes the result of the oldest plan in flight, and how long the executor spent on it, if known.
+  std::vector<Delivery> complete(StepResult result, Clock::time_point now, Seconds took = {});
 
   int plans_in_flight() const { return static_cast<int>(in_flight_.size()); }
   bool is_idle() const { return sequences_.empty() && in_flight_.empty(); }
   Stats stats() const;
 
   // What each tenant has waiting, up to the last one that has been seen.
-  std::span<const Backlog> backlogs() const { return backlogs_; }
+  std::span<const Backlog> backlogs() const { return queue_.backlogs(); }
 
  private:
-  struct ByRank {
-    using is_transparent = void;
-    bool operator()(const Sequence* a, const Sequence* b) const { return a->rank() < b->rank(); }
-    bool operator()(const Sequence* a, const Rank& b) const { return a->rank() < b; }
-  };
-
   struct ChunkInFlight {
     Sequence* sequence = nullptr;  // null once the result is not wanted
     int end = 0;
     bool sample = false;
+    bool has_guesses = false;
   };
 
   struct PlanInFlight {
     std::vector<ChunkInFlight> chunks;
     std::vector<Block> retired;  // no longer needed, but named by this plan
+    int tokens = 0;
   };
 
   // A plan in the making.
@@ -77,40 +77,44 @@ class Scheduler {
     PlanInFlight record;
     std::uint64_t number = 0;
     Clock::time_point now;
-    int budget = 0;  // tokens left
+    int budget = 0;  // tokens left for prompts, and then for guesses
     bool memory_is_short = false;
 
     // Returns how many tokens the chunk took.
-    int add_chunk(Sequence& sequence, int limit);
+    int add_chunk(Sequence& sequence, int limit, std::span<const TokenId> guesses = {});
   };
 
-  std::optional<std::uint64_t> front_turn(int priority) const;
+  bool may_plan() const;
   bool make_room();
   int blocks_needed(int lookahead) const;
+  void pick_streams();
+  int step_budget() const;
   void plan_streams(Draft& draft);
-  std::vector<Sequence*> prefill_line() const;
+  std::vector<Sequence*> prefill_line();
   void plan_prefill(Draft& draft);
   void let_short_prompts_pass(const Sequence& first, std::span<Sequence* const> rest, Draft& draft);
   bool try_admit(Sequence& sequence, Draft& draft);
   bool has_leader(const Sequence& sequence, int prefix) const;
 
-  void enqueue(Sequence& sequence);
-  void dequeue(Sequence& sequence);
   void evict(Sequence& sequence);
-  void remove(Sequence& sequence);
+  void remove(Sequence& sequence, FinishReason reason);
   void roll_back(Sequence& sequence);
   void retire(const Sequence& sequence, std::vector<Block> blocks);
 
   Capacity capacity_;
   Post post_;
+  Policy policy_;
   PrefixCache prefixes_;  // declared before all that holds blocks
 
   std::unordered_map<RequestId, Sequence> sequences_;
-  std::set<Sequence*, ByRank> waiting_;
+  Queue queue_;
   std::vector<Sequence*> running_;  // by rank
   std::vector<SlotId> free_slots_;
-  Turns turns_;
-  std::vector<Backlog> backlogs_;
+  std::vector<Sequence*> streams_;  // of the plan in the making
+
+  StepCost cost_;
+  std::optional<ShortestFirst> shortest_first_;
+  std::optional<Speculator> speculator_;
 
   std::deque<PlanInFlight> in_flight_;  // oldest first
   std::uint64_t completed_plans_ = 0;

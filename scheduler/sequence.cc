@@ -8,18 +8,20 @@
 
 namespace sluice::scheduler {
 
-Sequence::Sequence(Rank rank, Request request, Clock::time_point submitted,
+Sequence::Sequence(RequestId id, Request request, Clock::time_point submitted,
                    const Capacity& capacity, PrefixCache& prefixes, const Post& post)
-    : rank_(rank),
+    : rank{.priority = request.priority, .id = id},
+      id_(id),
       tenant_(request.tenant),
       exact_(request.exact || capacity.always_exact),
+      // Every step of an exact sequence is exact, so a tree of their own holds only exact blocks.
+      scope_(fmt::format("{} {} {}", exact_, tenant_, request.cache_salt)),
       runs_ahead_(!capacity.pipelined),
       sampling_(std::move(request.sampling)),
       tokens_(std::move(request.prompt)),
       prompt_length_(length()),
       max_length_(length() + std::min(request.max_tokens, capacity.max_model_len - length())),
-      // Every step of an exact sequence is exact, so a tree of their own holds only exact blocks.
-      cache_(capacity, prefixes, fmt::format("{} {} {}", exact_, tenant_, request.cache_salt)),
+      cache_(capacity, prefixes, scope_),
       submitted_at_(submitted) {
   if (request.constraint) guide_.emplace(std::move(request.constraint), capacity.vocab_size, post);
 }
@@ -64,18 +66,22 @@ Admission Sequence::admit(SlotId slot, Clock::time_point now) {
   return {.slot = slot, .sampling = sampling_, .tokens = tokens_, .prompt_length = prompt_length_};
 }
 
-Chunk Sequence::schedule(int count) {
-  Chunk chunk{.slot = slot_, .position = scheduled_};
-  scheduled_ += count;
-  if (scheduled_ <= length()) {
-    chunk.tokens.assign(tokens_.begin() + chunk.position, tokens_.begin() + scheduled_);
+Chunk Sequence::schedule(int count, std::span<const TokenId> guesses) {
+  Chunk chunk{.slot = slot_, .position = scheduled_, .drafts = static_cast<int>(guesses.size())};
+  const int end = scheduled_ + count;
+  SLUICE_CHECK(guesses.empty() || end == length());
+  if (end <= length()) {
+    chunk.tokens.assign(tokens_.begin() + chunk.position, tokens_.begin() + end);
+    chunk.tokens.insert(chunk.tokens.end(), guesses.begin(), guesses.end());
   } else {
     chunk.tokens = {kUnsampledToken};
   }
-  chunk.block_tables = cache_.grow(scheduled_);
-  chunk.sample = generates() && scheduled_ >= length();
+  scheduled_ = chunk.end();
+  guesses_ = chunk.drafts;
+  cache_.grow(chunk);
+  chunk.sample = generates() && end >= length();
   if (guide_ && chunk.sample) {
-    chunk.masks = scheduled_ == length() ? guide_->masks() : guide_->masks_ahead();
+    chunk.masks = end == length() ? guide_->masks(guesses) : guide_->masks_ahead();
     missed_masks_ = false;
   }
   if (needs_scores() && chunk.position < prompt_length_ - 1) chunk.score_from = next_to_score_;
@@ -91,8 +97,10 @@ std::optional<Output> Sequence::accept(int end, bool sampled, ChunkResult result
   std::ranges::move(result.prompt_scores, std::back_inserter(prompt_scores_));
   SLUICE_CHECK(!needs_scores() || next_to_score_ > end);
 
-  // If a token was due and none came, the last position must run again for its logits.
-  computed_ = sampled && result.tokens.empty() ? end - 1 : end;
+  // Each token but the last confirms a guess. If one was due and none came, the last position must
+  // run again for its logits.
+  const int confirmed = static_cast<int>(result.tokens.size()) - 1;
+  computed_ = sampled ? end - std::max(guesses_ - confirmed, 0) : end;
   if (guide_ && sampled) {
     missed_masks_ = result.tokens.empty();
     if (missed_masks_ && guide_->is_at_dead_end()) return report(FinishReason::kDeadEnd, now);
@@ -129,6 +137,7 @@ std::optional<FinishReason> Sequence::append(std::vector<TokenId>& sampled) {
 
 void Sequence::roll_back() {
   scheduled_ = computed_;
+  guesses_ = 0;
   if (guide_) guide_->roll_back();
 }
 

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
+#include <string>
 #include <vector>
 
 #include "base/types.h"
@@ -18,24 +20,28 @@ namespace sluice::scheduler {
 // is in flight), then the gap that later plans must close.
 class Sequence {
  public:
-  Sequence(Rank rank, Request request, Clock::time_point submitted, const Capacity& capacity,
+  Sequence(RequestId id, Request request, Clock::time_point submitted, const Capacity& capacity,
            PrefixCache& prefixes, const Post& post);
 
-  const Rank& rank() const { return rank_; }
-  RequestId id() const { return rank_.id; }
-  int priority() const { return rank_.priority; }
+  RequestId id() const { return id_; }
+  int priority() const { return rank.priority; }
   TenantId tenant() const { return tenant_; }
   bool is_exact() const { return exact_; }
   int prompt_length() const { return prompt_length_; }
   int length() const { return static_cast<int>(tokens_.size()); }
+  int tokens_left() const { return max_length_ - length(); }  // unless it stops first
+  std::span<const TokenId> tokens() const { return tokens_; }
+  const SamplingParams& sampling() const { return sampling_; }
+  const std::string& scope() const { return scope_; }  // it shares nothing with those of another
 
   bool is_running() const { return slot_ != kNoSlot; }
   bool has_run() const { return scheduled_at_.has_value(); }
   SlotId slot() const { return slot_; }
 
   // How many tokens could go in the next plan, counting one that is still being sampled unless
-  // the executor is pipelined. A stream whose masks lag sits out until they are made.
-  int gap() const { return is_lagging() ? 0 : frontier() - scheduled_; }
+  // the executor is pipelined. A stream whose masks lag sits out until they are made, and one with
+  // guesses in flight until they are judged.
+  int gap() const { return guesses_ > 0 || is_lagging() ? 0 : frontier() - scheduled_; }
 
   // The blocks that it must gain to close its gap and then go `lookahead` tokens further.
   int blocks_needed(int lookahead) const;
@@ -50,8 +56,8 @@ class Sequence {
   void attach_prefix(int prefix);
   Admission admit(SlotId slot, Clock::time_point now);
 
-  // Takes the next `count` tokens of the gap.
-  Chunk schedule(int count);
+  // Takes the next `count` tokens of the gap. Guesses may follow the last token that it holds.
+  Chunk schedule(int count, std::span<const TokenId> guesses = {});
 
   // Takes in the result of its oldest chunk in flight, which ended at `end`.
   std::optional<Output> accept(int end, bool sampled, ChunkResult result, Clock::time_point now);
@@ -66,6 +72,8 @@ class Sequence {
   // An output with no tokens.
   Output report(std::optional<FinishReason> finish, Clock::time_point now);
 
+  Rank rank;                    // the queue's to set
+  std::uint64_t due = 0;        // among its tenant's that wait, the earliest goes first
   std::uint64_t last_plan = 0;  // the number of the last plan that named it, counting from 1
 
  private:
@@ -79,9 +87,10 @@ class Sequence {
   int prefix_limit() const;
   std::optional<FinishReason> append(std::vector<TokenId>& sampled);
 
-  Rank rank_;
+  RequestId id_;
   TenantId tenant_;
   bool exact_;
+  std::string scope_;
   bool runs_ahead_;  // of its sampled tokens, by one
   SamplingParams sampling_;
   std::vector<TokenId> tokens_;  // the prompt, then the output so far
@@ -94,6 +103,7 @@ class Sequence {
   SlotId slot_ = kNoSlot;
   int computed_ = 0;
   int scheduled_ = 0;
+  int guesses_ = 0;  // the last of those scheduled
   int cached_tokens_ = 0;
 
   std::vector<TokenScore> prompt_scores_;  // held back for the first output

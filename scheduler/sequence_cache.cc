@@ -59,6 +59,7 @@ bool SequenceCache::will_extend(const SequenceCache& other, int prefix, int limi
 }
 
 int SequenceCache::blocks_needed(int length) const {
+  if (length <= tables_.front().size() * capacity_.block_size) return 0;  // as for most streams
   int needed = 0;
   for (int group = 0; group < group_count(); ++group) {
     const Table& table = tables_[group];
@@ -73,28 +74,36 @@ int SequenceCache::blocks_needed(int length) const {
   return needed;
 }
 
-std::vector<std::vector<BlockId>> SequenceCache::grow(int length) {
-  const int count = ceil_div(length, capacity_.block_size);
-  std::vector<std::vector<BlockId>> ids;
-  ids.reserve(tables_.size());
-  for (Table& table : tables_) {
+int SequenceCache::blocks_to_grow(int length) const {
+  return group_count() *
+         std::max(0, ceil_div(length, capacity_.block_size) - tables_.front().size());
+}
+
+void SequenceCache::grow(Chunk& chunk) {
+  const int count = ceil_div(chunk.end(), capacity_.block_size);
+  chunk.first_block = std::min(std::exchange(sent_, count), count);
+  chunk.block_tables.resize(tables_.size());
+  for (auto ids = chunk.block_tables.begin(); Table & table : tables_) {
     while (table.size() < count) table.blocks.push_back(cache_.allocate());
-    std::ranges::transform(std::span(table.blocks).first(count), ids.emplace_back(count).begin(),
+    ids->resize(count - chunk.first_block);
+    std::ranges::transform(std::span(table.blocks).first(count).last(ids->size()), ids->begin(),
                            &Block::id);
+    ++ids;
   }
-  return ids;
 }
 
 std::vector<Block> SequenceCache::commit(std::span<const TokenId> tokens, int length) {
   std::vector<Block> dropped;
   path_.extend(tokens);
-  const int complete = std::min(length / capacity_.block_size, path_.size());
-  while (published_ < complete) publish(published_++, dropped);
+  while ((published_ + 1) * capacity_.block_size <= length && published_ < path_.size()) {
+    publish(published_++, dropped);
+  }
 
   for (int group = 0; group < group_count(); ++group) {
     Table& table = tables_[group];
     const int first_read = first_block_read(group, length);
     while (table.first_held < first_read) {
+      sent_ = std::min(sent_, table.first_held);
       dropped.push_back(std::move(table.blocks[table.first_held++]));
     }
   }
@@ -110,6 +119,7 @@ void SequenceCache::publish(int index, std::vector<Block>& dropped) {
     } else {
       // Holding the twin saves a block, and keeps it from being evicted before those that follow.
       dropped.push_back(std::exchange(own, cache_.share(twin)));
+      sent_ = std::min(sent_, index);
     }
   }
 }
@@ -123,7 +133,7 @@ std::vector<Block> SequenceCache::clear() {
     }
   }
   for (Table& table : tables_) table = {};
-  published_ = 0;
+  published_ = sent_ = 0;
   return dropped;
 }
 

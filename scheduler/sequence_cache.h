@@ -30,8 +30,12 @@ class SequenceCache {
   // The most blocks that it must gain to reach `length`.
   int blocks_needed(int length) const;
 
-  // Allocates what is missing below `length`, and returns the tables up to there.
-  std::vector<std::vector<BlockId>> grow(int length);
+  // The blocks that it would gain if it grew to `length` at once.
+  int blocks_to_grow(int length) const;
+
+  // Allocates what is missing below the chunk's end, and gives it the entries of the tables that
+  // are new or have changed since the chunk before.
+  void grow(Chunk& chunk);
 
   // The first `length` of `tokens` are computed and final: caches full blocks and slides windows.
   [[nodiscard]] std::vector<Block> commit(std::span<const TokenId> tokens, int length);
@@ -55,6 +59,7 @@ class SequenceCache {
   PrefixCache::Path path_;
   std::vector<Table> tables_;
   int published_ = 0;  // leading blocks that came from the prefix cache or have entered it
+  int sent_ = 0;       // leading entries that the executor has as they are
 };
 
 }  // namespace sluice::scheduler

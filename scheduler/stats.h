@@ -1,8 +1,19 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 namespace sluice::scheduler {
+
+inline constexpr int kMostGuesses = 64;  // for one stream in one step
+
+// Totals since start-up, of guesses that were verified.
+struct SpeculationStats {
+  int max_guesses = 0;       // 0 if there is no speculation
+  std::uint64_t drafts = 0;  // chunks that had any
+  std::uint64_t guesses = 0;
+  std::array<std::uint64_t, kMostGuesses> accepted{};  // by place in the draft
+};
 
 struct Stats {
   int running = 0;                  // sequences that hold a slot
@@ -20,6 +31,7 @@ struct Stats {
   std::uint64_t prefix_hits = 0;
   std::uint64_t steps = 0;
   std::uint64_t step_tokens = 0;
+  SpeculationStats speculation;
 
   // From 0 to 1.
   double kv_usage() const {

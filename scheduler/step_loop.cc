@@ -1,15 +1,18 @@
 #include "scheduler/step_loop.h"
 
+#include <algorithm>
 #include <deque>
 #include <exception>
-#include <map>
 #include <optional>
+#include <string_view>
+#include <unordered_map>
 #include <utility>
 
 #include "base/error.h"
 #include "base/worker_pool.h"
 #include "scheduler/mailbox.h"
 #include "scheduler/scheduler.h"
+#include "scheduler/step_trace.h"
 
 namespace sluice::scheduler {
 namespace {
@@ -25,8 +28,10 @@ class Driver {
       : executor_(executor),
         options_(options),
         mailbox_(mailbox),
-        scheduler_(executor.capacity(), options.prefix_caching,
-                   [this](std::function<void()> task) { mask_workers_.post(std::move(task)); }) {}
+        scheduler_(
+            executor.capacity(), options.prefix_caching,
+            [this](std::function<void()> task) { mask_workers_.post(std::move(task)); },
+            options.policy) {}
 
   void run() {
     try {
@@ -43,8 +48,14 @@ class Driver {
   }
 
  private:
+  struct Flight {
+    StepShape shape;
+    Clock::time_point submitted;
+  };
+
   // Returns false once the mailbox has closed.
   bool read_mail() {
+    if (options_.trace && scheduler_.is_idle()) options_.trace->flush();
     Mailbox::Mail mail = mailbox_.take(scheduler_.is_idle());
     for (auto& [id, request, time] : mail.arrivals) {
       callbacks_.emplace(id, std::exchange(request.on_output, nullptr));
@@ -57,11 +68,12 @@ class Driver {
 
   // Does one thing only, so that mail is read just before every plan is made.
   void advance() {
-    if (std::optional<Plan> plan = scheduler_.schedule(Clock::now())) {
-      int& tokens = plan_sizes_.emplace_back(0);
-      for (const Chunk& chunk : plan->chunks) tokens += static_cast<int>(chunk.tokens.size());
+    const Clock::time_point start = Clock::now();
+    if (std::optional<Plan> plan = scheduler_.schedule(start)) {
       publish();
+      flights_.push_back({StepShape::of(*plan), end_phase("schedule", start)});
       executor_.submit(std::move(*plan));
+      end_phase("submit", flights_.back().submitted);
     } else if (scheduler_.plans_in_flight() > 0) {
       collect();
     } else if (!scheduler_.is_idle()) {
@@ -70,10 +82,24 @@ class Driver {
   }
 
   void collect() {
+    const Clock::time_point start = Clock::now();
     StepResult result = executor_.collect();
-    if (options_.on_step) options_.on_step(plan_sizes_.front());
-    plan_sizes_.pop_front();
-    deliver(scheduler_.complete(std::move(result), Clock::now()));
+    const Clock::time_point now = end_phase("collect", start);
+    const auto [shape, submitted] = flights_.front();
+    flights_.pop_front();
+    // A plan waits for the one before it, but in a pipeline it is at work from the start.
+    const Clock::time_point free = std::max(submitted, std::exchange(last_collected_, now));
+    const Seconds took = now - (executor_.capacity().pipelined ? submitted : free);
+    if (options_.trace) options_.trace->add_step(shape, free, now, scheduler_.stats());
+    if (options_.on_step) options_.on_step(shape.tokens);
+    deliver(scheduler_.complete(std::move(result), now, took));
+    end_phase("deliver", now);
+  }
+
+  Clock::time_point end_phase(std::string_view name, Clock::time_point start) const {
+    const Clock::time_point now = Clock::now();
+    if (options_.trace) options_.trace->add_phase(name, start, now);
+    return now;
   }
 
   void end(const std::vector<RequestId>& ids, FinishReason reason) {
@@ -113,10 +139,16 @@ class Driver {
   Mailbox& mailbox_;
   WorkerPool mask_workers_{kMaskWorkers};
   Scheduler scheduler_;
-  std::map<RequestId, OutputCallback> callbacks_;  // of the live requests
-  std::deque<int> plan_sizes_;                     // of the plans in flight
-  std::optional<std::string> loss_;                // as the executor told it
+  std::unordered_map<RequestId, OutputCallback> callbacks_;  // of the live requests
+  std::deque<Flight> flights_;
+  Clock::time_point last_collected_;
+  std::optional<std::string> loss_;  // as the executor told it
 };
+
+Stats idle_stats(const Capacity& capacity, const Policy& policy) {
+  return {.free_blocks = capacity.num_blocks,
+          .speculation = {.max_guesses = policy.speculation.max_guesses}};
+}
 
 }  // namespace
 
@@ -139,7 +171,7 @@ void RequestHandle::cancel() const {
 StepLoop::StepLoop(Executor& executor, StepLoopOptions options)
     : executor_(executor),
       options_(std::move(options)),
-      mailbox_(std::make_shared<Mailbox>(options_, Stats{.free_blocks = capacity().num_blocks})),
+      mailbox_(std::make_shared<Mailbox>(options_, idle_stats(capacity(), options_.policy))),
       thread_([this] { Driver(executor_, options_, *mailbox_).run(); }) {
   executor.on_loss([mailbox = mailbox_](const std::string& cause) { mailbox->close(cause); });
 }

@@ -10,13 +10,18 @@
 #include <vector>
 
 #include "scheduler/executor.h"
+#include "scheduler/policy.h"
 #include "scheduler/request.h"
 #include "scheduler/stats.h"
 
 namespace sluice::scheduler {
 
+class StepTrace;
+
 struct StepLoopOptions {
   bool prefix_caching = true;
+  Policy policy;
+  std::shared_ptr<StepTrace> trace;  // if any
 
   // Bounds on the requests that wait, and on their prompt tokens. Running ones do not count.
   // An empty queue takes a batch of any size, so that every refusal is worth retrying.

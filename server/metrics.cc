@@ -12,6 +12,7 @@
 #include <fstream>
 #include <mutex>
 #include <numeric>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -107,6 +108,21 @@ void publish(Registry& registry, const scheduler::LayerLoad& load) {
   registry
       .gauge("sluice_expert_imbalance_ratio", "The busiest expert's tokens over the mean.", layer)
       .Set(tokens == 0 ? 1 : busiest / static_cast<double>(tokens));
+}
+
+void publish(Registry& registry, const scheduler::SpeculationStats& stats) {
+  const auto accepted = std::span(stats.accepted).first(stats.max_guesses);
+  catch_up(registry.counter("vllm:spec_decode_num_drafts_total", "Drafts verified."), stats.drafts);
+  catch_up(registry.counter("vllm:spec_decode_num_draft_tokens_total", "Guesses in them."),
+           stats.guesses);
+  catch_up(registry.counter("vllm:spec_decode_num_accepted_tokens_total", "Guesses accepted."),
+           std::reduce(accepted.begin(), accepted.end()));
+  for (int place = 0; place < stats.max_guesses; ++place) {
+    catch_up(registry.counter("vllm:spec_decode_num_accepted_tokens_per_pos_total",
+                              "Guesses accepted, by place in the draft.",
+                              {{"position", std::to_string(place)}}),
+             accepted[place]);
+  }
 }
 
 double unix_time() noexcept {
@@ -270,6 +286,7 @@ std::string Metrics::render(const scheduler::Stats& stats,
   catch_up(all.prefix_queries, stats.prefix_queries);
   catch_up(all.prefix_hits, stats.prefix_hits);
   for (const scheduler::LayerLoad& load : experts) publish(all.registry, load);
+  if (stats.speculation.max_guesses > 0) publish(all.registry, stats.speculation);
   return all.registry.render();
 }
 

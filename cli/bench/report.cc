@@ -39,6 +39,7 @@ std::optional<Distribution> describe(std::vector<double> samples) {
   return Distribution{.mean = std::reduce(samples.begin(), samples.end()) / samples.size(),
                       .p50 = percentile(0.5),
                       .p90 = percentile(0.9),
+                      .p95 = percentile(0.95),
                       .p99 = percentile(0.99),
                       .max = samples.back()};
 }
@@ -149,11 +150,9 @@ std::string format_json(const Report& report) {
   for (const Latency& latency : kLatencies) {
     Json& entry = json[latency.key];
     if (const std::optional<Distribution>& times = report.*latency.distribution) {
-      entry = {{"mean", 1000 * times->mean},
-               {"p50", 1000 * times->p50},
-               {"p90", 1000 * times->p90},
-               {"p99", 1000 * times->p99},
-               {"max", 1000 * times->max}};
+      entry = {{"mean", 1000 * times->mean}, {"p50", 1000 * times->p50},
+               {"p90", 1000 * times->p90},   {"p95", 1000 * times->p95},
+               {"p99", 1000 * times->p99},   {"max", 1000 * times->max}};
     }
   }
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';

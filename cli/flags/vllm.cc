@@ -32,13 +32,11 @@ constexpr auto kHarmless = std::to_array<Topic>({
      "cuda-graph-sizes=... max-cudagraph-capture-size= max-seq-len-to-capture= "
      "enable-flashinfer-autotune disable-cascade-attn disable-custom-all-reduce enable-dbo"},
     {"the scheduler has no such setting",
-     "async-scheduling block-size= num-scheduler-steps= long-prefill-token-threshold= "
+     "block-size= num-scheduler-steps= long-prefill-token-threshold= "
      "max-num-partial-prefills= stream-interval= prefix-caching-hash-algo= "
      "disable-hybrid-kv-cache-manager"},
     {"the KV cache stays on the device, and what is preempted is computed again",
      "swap-space= kv-offloading-size= kv-offloading-backend="},
-    {"tokens are decoded one at a time, which gives the same answers",
-     "speculative-config={} spec-method= spec-model= spec-tokens="},
     {"weights are read in one way",
      "safetensors-load-strategy= model-loader-extra-config={} max-parallel-loading-workers= "
      "use-tqdm-on-load"},
@@ -105,7 +103,6 @@ constexpr auto kFixed = std::to_array<Fixed>({
     {"chat-template-content-format", "auto", "content takes the form that the template reads"},
     {"logprobs-mode", "raw_logprobs", "logprobs come before bias, penalties and temperature"},
     {"response-role", "assistant", "replies have one role"},
-    {"scheduling-policy", "priority fcfs", "requests run by priority, then in order of arrival"},
 });
 
 constexpr auto kAliases = std::to_array<std::pair<std::string_view, std::string_view>>({

@@ -19,6 +19,7 @@ class ExpertLayers {
 
   int count(int rows) const;  // of the layers in a step
   void record(int rows) const;
+  const kernels::WeightShape& up_shape() const { return shapes_.up; }
 
   // These tell of the step that ran last.
   double bytes_per_layer(int rows) const;

@@ -2,6 +2,8 @@
 
 #include "cli/selftest/limits.h"
 
+#include <sys/auxv.h>
+
 #include <cstring>
 
 #include "base/thread_pool.h"
@@ -82,6 +84,62 @@ Probes widest_probes() {
   return {4, multiply_add<Vector4>, read_streams<Vector4>};
 }
 
+// Dot products of bytes into int32. In assembly, because a compiler would hoist the products.
+struct DotProbe {
+  int bytes = 0;  // in a vector; 0 if the processor has no such products
+  void (*run)() = nullptr;
+};
+
+constexpr int kDotChains = 12;
+
+// Repeats `STEP` with \r as each chain's register.
+#define SLUICE_DOT_LOOP(STEP, ...)                              \
+  for (int iteration = 0; iteration < kIterations; ++iteration) \
+  asm volatile(".irp r,0,1,2,3,4,5,6,7,8,9,10,11\n" STEP "\n.endr" ::: __VA_ARGS__)
+
+#ifdef __x86_64__
+#define SLUICE_CHAINS                                                                      \
+  "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", \
+      "xmm11", "xmm12"
+
+void dot_vnni() {
+  SLUICE_DOT_LOOP(R"(vpdpbusd %%zmm13, %%zmm14, %%zmm\r)", SLUICE_CHAINS);
+  asm volatile("vzeroupper");
+}
+
+void dot_avx512() {
+  SLUICE_DOT_LOOP(R"(vpmaddubsw %%zmm13, %%zmm14, %%zmm12
+                     vpmaddwd %%zmm15, %%zmm12, %%zmm12
+                     vpaddd %%zmm12, %%zmm\r, %%zmm\r)",
+                  SLUICE_CHAINS);
+  asm volatile("vzeroupper");
+}
+
+void dot_avx2() {
+  SLUICE_DOT_LOOP(R"(vpmaddubsw %%ymm13, %%ymm14, %%ymm12
+                     vpmaddwd %%ymm15, %%ymm12, %%ymm12
+                     vpaddd %%ymm12, %%ymm\r, %%ymm\r)",
+                  SLUICE_CHAINS);
+  asm volatile("vzeroupper");
+}
+#elif defined(__aarch64__)
+[[gnu::target("arch=armv8.2-a+dotprod")]] void dot_neon() {
+  SLUICE_DOT_LOOP(R"(sdot v\r\().4s, v16.16b, v17.16b)", "v0", "v1", "v2", "v3", "v4", "v5", "v6",
+                  "v7", "v8", "v9", "v10", "v11");
+}
+#endif
+
+DotProbe fastest_dot_probe() {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512vnni")) return {64, dot_vnni};
+  if (__builtin_cpu_supports("avx512bw")) return {64, dot_avx512};
+  if (__builtin_cpu_supports("avx2")) return {32, dot_avx2};
+#elif defined(__aarch64__)
+  if ((::getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) return {16, dot_neon};
+#endif
+  return {};
+}
+
 }  // namespace
 
 Limits measure_cpu_limits(Device& device, int threads, const Sizes& sizes) {
@@ -104,6 +162,12 @@ Limits measure_cpu_limits(Device& device, int threads, const Sizes& sizes) {
     pool.run(threads, [&](int part, int) { probes.compute(1 / static_cast<float>(part + 2)); });
   });
   limits.flops = 2.0 * probes.lanes * kChains * kIterations * threads / computing;
+  if (const DotProbe dot = fastest_dot_probe(); dot.run != nullptr) {
+    const double seconds =
+        shortest_run(sizes.seconds, [&] { pool.run(threads, [&](int, int) { dot.run(); }); });
+    limits.int8_operations_per_second =
+        2.0 * dot.bytes * kDotChains * kIterations * threads / seconds;
+  }
   return limits;
 }
 

@@ -7,7 +7,8 @@
 
 namespace sluice::cli::selftest {
 
-// Reads memory, and runs independent multiply-adds in the widest vectors that the processor has.
+// Reads memory, and runs independent multiply-adds and int8 dot products in the widest vectors that
+// the processor has.
 Limits measure_cpu_limits(kernels::Device& device, int threads, const Sizes& sizes);
 
 // Copies memory, and has cuBLASLt multiply large square matrices.

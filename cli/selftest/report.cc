@@ -16,9 +16,15 @@ struct Roofline {
   double share;
 };
 
+bool held_to_int8(const Timing& timing, const Limits& limits) {
+  return timing.in_integers && limits.int8_operations_per_second > 0;
+}
+
 Roofline roofline(const Timing& timing, const Limits& limits) {
   const double moving = timing.bytes / limits.bytes_per_second;
-  const double computing = limits.flops > 0 ? timing.operations / limits.flops : 0;
+  const double rate =
+      held_to_int8(timing, limits) ? limits.int8_operations_per_second : limits.flops;
+  const double computing = rate > 0 ? timing.operations / rate : 0;
   return {moving >= computing ? "bandwidth" : "compute",
           std::max(moving, computing) / timing.seconds};
 }
@@ -42,18 +48,23 @@ std::string table_of_checks(const Report& report) {
 std::string table_of_timings(const Report& report) {
   const Limits& limits = *report.limits;
   std::string table =
-      fmt::format("\nMeasured limits: {:.1f} GB/s, {} GFLOP/s\n", limits.bytes_per_second / 1e9,
+      fmt::format("\nMeasured limits: {:.1f} GB/s, {} GFLOP/s", limits.bytes_per_second / 1e9,
                   limits.flops > 0 ? fmt::format("{:.1f}", limits.flops / 1e9) : "unknown");
+  if (limits.int8_operations_per_second > 0) {
+    table += fmt::format(", {:.1f} GOP/s in int8", limits.int8_operations_per_second / 1e9);
+  }
+  table += '\n';
   table += fmt::format("{:<11}{:<44}{:>11}{:>9}{:>11}  {:<15}{:>9}\n", "Kernel", "problem", "us",
                        "GB/s", "GFLOP/s", "share of limit", "cuBLASLt");
   for (const Timing& timing : report.timings) {
     const auto [bound, share] = roofline(timing, limits);
     const std::optional<double> speed = speed_against_cublaslt(timing);
-    table +=
-        fmt::format("{:<11}{:<44}{:>11.1f}{:>9.1f}{:>11.1f}  {:>3.0f}% {:<10}{:>9}\n",
-                    timing.kernel, timing.problem, timing.seconds * 1e6,
-                    timing.bytes / timing.seconds / 1e9, timing.operations / timing.seconds / 1e9,
-                    100 * share, bound, speed ? fmt::format("{:.2f}x", *speed) : "-");
+    table += fmt::format("{:<11}{:<44}{:>11.1f}{:>9.1f}{:>11.1f}  {:>3.0f}% {:<10}{:>9}\n",
+                         timing.kernel, timing.problem, timing.seconds * 1e6,
+                         timing.bytes / timing.seconds / 1e9,
+                         timing.operations / timing.seconds / 1e9, 100 * share,
+                         bound == "compute" && held_to_int8(timing, limits) ? "int8" : bound,
+                         speed ? fmt::format("{:.2f}x", *speed) : "-");
   }
   if (report.simulated) table += "These times are the simulator's. They are not a GPU's.\n";
   return table;
@@ -107,15 +118,17 @@ std::string format_json(const Report& report) {
     const auto [bound, share] = roofline(timing, *report.limits);
     timings.push_back(fmt::format(
         R"({{"kernel": "{}", "problem": "{}", "time_s": {}, "bytes": {:.0f}, "operations": {:.0f}, )"
-        R"("bound": "{}", "share_of_limit": {}, "speed_against_cublaslt": {}}})",
+        R"("in_integers": {}, "bound": "{}", "share_of_limit": {}, "speed_against_cublaslt": {}}})",
         timing.kernel, timing.problem, number(timing.seconds), timing.bytes, timing.operations,
-        bound, number(share), number(speed_against_cublaslt(timing))));
+        timing.in_integers, bound, number(share), number(speed_against_cublaslt(timing))));
   }
   std::string limits = "null";
   if (report.limits) {
-    limits = fmt::format(R"({{"bytes_per_s": {}, "operations_per_s": {}}})",
-                         number(report.limits->bytes_per_second),
-                         report.limits->flops > 0 ? number(report.limits->flops) : "null");
+    const auto known = [](double rate) { return rate > 0 ? number(rate) : "null"; };
+    limits =
+        fmt::format(R"({{"bytes_per_s": {}, "operations_per_s": {}, "int8_operations_per_s": {}}})",
+                    number(report.limits->bytes_per_second), known(report.limits->flops),
+                    known(report.limits->int8_operations_per_second));
   }
   return fmt::format(R"({{
   "version": {},

@@ -21,13 +21,15 @@ struct Check {
 struct Limits {
   double bytes_per_second = 0;
   double flops = 0;
+  double int8_operations_per_second = 0;  // of dot products into int32
 };
 
 struct Timing {
   std::string kernel;
   std::string problem;
   double bytes = 0;       // the fewest that must move
-  double operations = 0;  // floating-point; 0 where they are beside the point
+  double operations = 0;  // 0 where they are beside the point
+  bool in_integers = false;
   double seconds = 0;
   std::optional<double> cublaslt_seconds;
 };

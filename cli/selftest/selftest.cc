@@ -10,10 +10,12 @@
 #include "base/machine.h"
 #include "cli/selftest/checks.h"
 #include "cli/selftest/limits.h"
+#include "cli/selftest/sweep.h"
 #include "cli/selftest/timings.h"
 #include "engine/quantize/schemes.h"
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/routines.h"
+#include "kernels/cuda/tuning.h"
 
 namespace sluice::cli::selftest {
 namespace {
@@ -74,6 +76,9 @@ Flags flags_for(Options& options) {
        "Only this: linear, route, experts, attention, lookup, rotations or choose", set_kernel},
       {"quantization", "NAME", "Of the quantized formats, only this, or none", set_quantization},
       {"bench", "", "Also time each kernel against the device's limits", toggle(options.bench)},
+      {"sweep", "", "On a GPU, only time every tile of each product", toggle(options.sweep)},
+      {"portable-kernels", "", "On a GPU, use only the kernels that run on every one",
+       toggle(options.portable_kernels)},
       {"device", "auto|cpu|cuda", "What to test",
        one_of(options.device, {{"auto", DeviceChoice::kAuto},
                                {"cpu", DeviceChoice::kCpu},
@@ -93,6 +98,12 @@ int run(const Options& options) {
   report.simulated = report.device.find("gpusim") != std::string::npos;
   const Sizes real_sizes = is_gpu(*device) ? gpu_sizes() : cpu_sizes();
   const Sizes sizes = options.small.value_or(report.simulated) ? small_sizes() : real_sizes;
+  kernels::cuda::Tunable* const gpu = kernels::cuda::Tunable::of(*device);
+  if (gpu != nullptr) gpu->tune({.portable = options.portable_kernels});
+  if (options.sweep) {
+    sweep(*device, sizes, options);
+    return EXIT_SUCCESS;
+  }
   const std::vector<Format> formats =
       formats_to_test(options.quantization, sizes.quantized_weight.cols, device->profile());
 

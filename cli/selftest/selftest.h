@@ -15,6 +15,8 @@ struct Options {
   std::optional<int> threads;
   std::string instruction_set;  // empty for the fastest
   bool bench = false;
+  bool sweep = false;
+  bool portable_kernels = false;
   std::optional<bool> small;  // by default, only on the simulator
   bool json = false;
 };

@@ -11,6 +11,7 @@
 
 #include "cli/selftest/expert_layers.h"
 #include "cli/selftest/stopwatch.h"
+#include "kernels/cpu/kernel_choice.h"
 #include "kernels/harness/random.h"
 #include "kernels/harness/tensor.h"
 
@@ -36,6 +37,10 @@ class Timer {
 
  private:
   StepKind kind_for(int rows) const { return {.decode = rows <= device_.profile().sequences}; }
+
+  bool sums_integers(const WeightShape& shape) const {
+    return device_.kernel_for(shape).kernel == cpu::kIntegerKernel;
+  }
 
   Tensor random_tensor(int rows, int cols, DType type = DType::kF32) {
     return {device_, Random(0).values(rows * cols, 1), cols, type};
@@ -98,7 +103,8 @@ void Timer::linear(const WeightShape& shape, std::string_view format) {
                            .problem = fmt::format("{} {}x{}{}, rows {}", format, shape.rows,
                                                   shape.cols, shape.gated ? " gated" : "", rows),
                            .bytes = shape.packed_bytes() + activations,
-                           .operations = 2.0 * rows * shape.rows * shape.cols},
+                           .operations = 2.0 * rows * shape.rows * shape.cols,
+                           .in_integers = sums_integers(shape)},
                           products, kind);
     if (baseline_ != nullptr && !shape.quantization) {
       time_cublaslt(timing, products, products.size(), kind);
@@ -131,6 +137,7 @@ void Timer::experts(const Mixture& mixture, std::string_view format) {
         .bytes = layers.bytes_per_layer(rows),
         .operations =
             2.0 * rows * load.hidden * (load.experts + 3 * load.active * load.intermediate),
+        .in_integers = sums_integers(layers.up_shape()),
         .seconds = step / layers.count(rows)});
     if (baseline_ != nullptr && format.empty()) {
       time_cublaslt(timing, layers.bare_products(rows), layers.count(rows), kind);

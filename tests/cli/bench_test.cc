@@ -124,6 +124,7 @@ TEST_CASE("the report counts tokens and times of successes only") {
   CHECK(report.output_tokens == 5);
   CHECK(report.first_token->p50 == 2);
   CHECK_THAT(report.first_token->p90, WithinAbs(2.8, 1e-12));
+  CHECK_THAT(report.first_token->p95, WithinAbs(2.9, 1e-12));
   CHECK(report.inter_token->mean == 1.5);
   CHECK(report.per_token->max == 1);
   CHECK(report.end_to_end->max == 4);

@@ -69,18 +69,19 @@ TEST_CASE("vLLM's harmless flags each leave one notice") {
   const ServeOptions options = serve(
       "--trust_remote_code m -O3 -cc.pass_config.fuse=true -cc.mode 3 --block-size=32 -ep "
       "--cudagraph-capture-sizes 1 2 4 --no-async-scheduling --no-enable-chunked-prefill "
-      R"(--speculative-config {"method":"ngram"} --kv_cache_memory 1G -dp 1 --runner generate)");
+      R"(--speculative-config {"moe_backend":"x"} --kv_cache_memory 1G -dp 1 --runner generate)");
   CHECK(options.model.model == "m");
   CHECK(options.model.engine.layout.expert_parallel);
   CHECK(options.model.engine.kv_cache_memory_bytes == 1 << 30);
+  CHECK_FALSE(options.pipeline.step_loop.policy.overlaps_steps);
   Names flags;
   for (const std::string& notice : options.notices) {
     flags.push_back(notice.substr(0, notice.find(" has no effect: ")));
   }
   std::ranges::sort(flags);
-  CHECK(flags == Names{"--async-scheduling", "--block-size", "--compilation-config",
-                       "--cudagraph-capture-sizes", "--no-enable-chunked-prefill",
-                       "--optimization-level", "--speculative-config", "--trust-remote-code"});
+  CHECK(flags == Names{"--block-size", "--compilation-config", "--cudagraph-capture-sizes",
+                       "--no-enable-chunked-prefill", "--optimization-level",
+                       "--speculative-config.moe_backend", "--trust-remote-code"});
 }
 
 TEST_CASE("an object may be JSON, dotted keys or a YAML mapping") {

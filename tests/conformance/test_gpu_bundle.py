@@ -65,6 +65,8 @@ def test_every_stage_passes(bundle, tmp_path, monkeypatch):
     assert set(stages) > {f"{suite} under memcheck" for suite in suites}
     assert re.search(r"^experts +bf16 2 of 6, .* \d+\.\d\dx$", report, re.M)
     assert re.search(r"^experts +mxfp4a16 2 of 6, ", report, re.M)
+    assert re.search(r"^fp8 256x128 +80 .*\*wgmma 128x96: ", report, re.M)
+    assert stages["Serving with --exact --portable-kernels: the server"] == "passed"
     assert "No tests ran" not in report
     assert "small: 4 completed and 0 failed" in report
 

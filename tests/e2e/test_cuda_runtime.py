@@ -75,15 +75,32 @@ def test_a_failure_while_starting_is_one_line(injection, cause):
     assert cause in refusal("llama", runner=simulator(inject=injection))
 
 
-def test_every_kernel_that_serves_was_checked_at_start_up(tmp_path):
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+def test_every_kernel_that_serves_was_checked_at_start_up(arch, tmp_path):
     def launched(*prompts):
         report = tmp_path / "report.json"
-        with on_gpu("llama", sms=2, checks=0, report=report) as server:
+        with on_gpu("llama", arch=arch, sms=2, checks=0, report=report) as server:
             for seed, prompt in enumerate(prompts):
                 server.complete(prompt, max_tokens=2, logprobs=2, seed=seed or None)
         return launched_kernels(json.loads(report.read_text()))
 
     assert launched([5] * 600, [6] * 300, [7] * 40, [[8]] * 20) == launched()
+
+
+def test_the_portable_kernels_serve_on_request_or_if_wgmma_rounds_otherwise(tmp_path):
+    def serve(*flags, **options):
+        report = tmp_path / "report.json"
+        options |= {"arch": "sm_90a", "sms": 2, "checks": 0, "report": report}
+        with on_gpu("llama", *flags, **options) as server:
+            reply = server.complete(list(range(5, 145)), max_tokens=3, logprobs=2, seed=1)
+            warned = "serving with the portable kernels" in server.log()
+        kernels = launched_kernels(json.loads(report.read_text()))
+        return reply["choices"], warned, any("wgmma" in name for name in kernels)
+
+    choices, warned, by_wgmma = serve()
+    assert by_wgmma and not warned
+    assert serve("--portable-kernels") == (choices, False, False)
+    assert serve(inject="wgmma:1") == (choices, True, True)
 
 
 def test_the_quick_check_reaches_cublaslts_nvfp4(tmp_path):
@@ -111,12 +128,11 @@ def test_what_a_decode_step_asks_of_the_gpu(tmp_path, eager):
     assert extra["copies_to_device"] == extra["copies_to_host"] == steps
     assert extra["bytes_to_device"] < 10_000 * steps  # mostly attention's tasks, 48 bytes each
     assert extra["bytes_to_host"] < 128 * steps
-    driving = {"cudaLaunchKernel", "cudaEventRecord", "cudaEventSynchronize"}
     if not eager:
-        driving = {"cudaGraphLaunch"}
         assert extra["cudaGraphLaunch"] == steps
     called = {name for name in extra if name.startswith("cuda")}
-    assert called == driving | {"cudaMemcpyAsync", "cudaStreamSynchronize"}
+    launch = "cudaLaunchKernelExC" if eager else "cudaGraphLaunch"
+    assert called == {launch, "cudaMemcpyAsync", "cudaEventRecord", "cudaEventSynchronize"}
 
 
 @pytest.mark.parametrize(

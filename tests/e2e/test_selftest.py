@@ -31,9 +31,10 @@ def assert_complete(report):
     assert {timing["kernel"] for timing in report["timings"]} == KERNELS
     limits = report["limits"]
     for timing in report["timings"]:
+        int8_rate = limits["int8_operations_per_s"] if timing["in_integers"] else None
         fastest = {
             "bandwidth": timing["bytes"] / limits["bytes_per_s"],
-            "compute": timing["operations"] / limits["operations_per_s"],
+            "compute": timing["operations"] / (int8_rate or limits["operations_per_s"]),
         }
         assert timing["bound"] == max(fastest, key=fastest.get)
         assert timing["share_of_limit"] == pytest.approx(max(fastest.values()) / timing["time_s"])
@@ -50,6 +51,9 @@ def test_the_cpu_passes_and_is_timed():
         formats = {check["format"] for check in report["checks"] if check["kernel"] == kernel}
         assert formats == {*names, "mixed", None}
     assert {timing["problem"].split()[0] for timing in report["timings"]} > set(names)
+
+    in_integers = {t["problem"].split()[0] for t in report["timings"] if t["in_integers"]}
+    assert {"w8a8", "w4a16"} <= in_integers and not {"bf16", "fp8"} & in_integers
 
     # A layer's bytes are its router, the experts that got rows, and three passes over those rows.
     layers = {timing["problem"]: timing["bytes"] for timing in report["timings"]}
@@ -93,6 +97,15 @@ def test_the_simulated_gpu_passes_and_is_held_against_cublaslt():
     for timing in report["timings"]:
         has_peer = timing["kernel"] in ("linear", "experts") and "nvfp4" not in timing["problem"]
         assert (timing["speed_against_cublaslt"] is not None) == has_peer
+
+
+@needs_simulator
+def test_a_sweep_times_each_tile_and_stars_the_planned_one():
+    runner = simulator(arch="sm_90a", checks=0)
+    table = selftest("linear", "--sweep", "-q", "fp8", runner=runner).stdout
+    cuts = [set(re.findall(r"  ([*\w][\w ]+): ", line)) for line in table.splitlines()[3:]]
+    assert cuts == 2 * [{"*wgmma 128x96", "128x8", "128x32", "128x64"}]
+    assert "use --bench" in selftest("--sweep", "--device", "cpu", status=1).stderr
 
 
 @needs_simulator

@@ -26,14 +26,15 @@ Expected::Expected(const std::string& name, int vocab_size)
 }
 
 Run run(scheduler::Executor& executor, const std::vector<scheduler::Request>& requests,
-        Conditions conditions) {
+        const Conditions& conditions) {
   scheduler::Capacity capacity = executor.capacity();
   capacity.max_plans_in_flight = conditions.plans_in_flight;
   if (conditions.scarce_blocks) {
     capacity.num_blocks = static_cast<int>(capacity.cache_groups.size()) *
                           ceil_div(capacity.max_model_len, capacity.block_size);
   }
-  scheduler::Scheduler scheduler(capacity, true, [](const std::function<void()>& task) { task(); });
+  scheduler::Scheduler scheduler(capacity, true, [](const std::function<void()>& task) { task(); },
+                                 {.speculation = conditions.speculation});
   std::vector<Answer> answers(requests.size());
   const auto append = [](auto& to, const auto& from) {
     to.insert(to.end(), from.begin(), from.end());

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/load.h"
+#include "scheduler/policy.h"
 #include "scheduler/request.h"
 #include "scheduler/stats.h"
 
@@ -41,10 +42,11 @@ struct Conditions {
   bool in_turn = false;  // each request arrives when the one before has ended
   int plans_in_flight = 1;
   bool scarce_blocks = false;  // only enough for one sequence of the greatest length
+  scheduler::Speculation speculation;
 };
 
 // Drives the real scheduler over `executor` until every request has ended.
 Run run(scheduler::Executor& executor, const std::vector<scheduler::Request>& requests,
-        Conditions conditions = {});
+        const Conditions& conditions = {});
 
 }  // namespace sluice::test

@@ -170,7 +170,7 @@ TEST_CASE("Blocks that slide out of a window are given up") {
   Rig rig(capacity, false);
   rig.add(request_of(1, 96, 10));
   rig.step(7);
-  const auto& tables = rig.last_plan.chunks.at(0).block_tables;
+  const auto& tables = rig.executor.tables_of(0);
   CHECK(std::ranges::count(tables[0], kNoBlock) == 0);
   CHECK(std::ranges::count(tables[1], kNoBlock) == 22);
   CHECK(rig.scheduler.stats().used_blocks == 25 + 3);

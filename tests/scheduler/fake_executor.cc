@@ -115,13 +115,16 @@ FakeExecutor::FakeExecutor(Capacity capacity)
     : capacity_(std::move(capacity)),
       cells_(static_cast<std::size_t>(capacity_.num_blocks) * capacity_.block_size),
       slots_(capacity_.max_sequences),
-      admission_of_slot_(capacity_.max_sequences) {}
+      admission_of_slot_(capacity_.max_sequences),
+      tables_of_slot_(capacity_.max_sequences) {}
 
 void FakeExecutor::submit(Plan plan) {
   expect(std::ssize(queue_) < capacity_.max_plans_in_flight, "too many plans in flight");
   for (const Admission& admission : plan.admissions) {
     admission_of_slot_.at(admission.slot) = ++admissions_;
+    tables_of_slot_[admission.slot].assign(capacity_.cache_groups.size(), {});
   }
+  for (Chunk& chunk : plan.chunks) complete_tables(chunk);
   check_shape(plan);
 
   Queued& queued = queue_.emplace_back(Queued{.plan = std::move(plan)});
@@ -137,6 +140,18 @@ void FakeExecutor::submit(Plan plan) {
   for (const Chunk& chunk : queued.plan.chunks) check_writes(chunk);
 }
 
+void FakeExecutor::complete_tables(Chunk& chunk) {
+  std::vector<std::vector<BlockId>>& tables = tables_of_slot_.at(chunk.slot);
+  expect(chunk.block_tables.size() == tables.size(), "a table is missing");
+  for (auto news = chunk.block_tables.begin(); std::vector<BlockId> & table : tables) {
+    expect(chunk.first_block <= std::ssize(table), "a table has a hole");
+    table.resize(chunk.first_block);
+    table.insert(table.end(), news->begin(), news->end());
+    ++news;
+  }
+  chunk.block_tables = tables;
+}
+
 void FakeExecutor::check_shape(const Plan& plan) const {
   std::set<SlotId> slots;
   int tokens = 0;
@@ -147,7 +162,8 @@ void FakeExecutor::check_shape(const Plan& plan) const {
     expect(!capacity_.pipelined || !has(chunk.tokens, kUnsampledToken),
            "the first stage is given a token that only the last one knows");
     expect(chunk.end() <= capacity_.max_model_len, "a chunk passes the end of the context");
-    expect(chunk.block_tables.size() == capacity_.cache_groups.size(), "a table is missing");
+    expect(chunk.drafts == 0 || (chunk.sample && !has(chunk.tokens, kUnsampledToken)),
+           "guesses follow nothing");
     for (const std::vector<BlockId>& table : chunk.block_tables) {
       expect(std::ssize(table) == ceil_div(chunk.end(), capacity_.block_size), "bad table length");
     }
@@ -214,19 +230,32 @@ ChunkResult FakeExecutor::run(const Chunk& chunk) {
   if (!chunk.sample) return result;
 
   expect(chunk.end() == std::ssize(tokens), "a token is sampled for a position already known");
-  std::uint64_t hash = hashes.back();
+  choose(chunk, hashes[chunk.end() - chunk.drafts - 1], result);
+  return result;
+}
+
+void FakeExecutor::choose(const Chunk& chunk, std::uint64_t hash, ChunkResult& result) {
+  auto& [admission, tokens] = slots_[chunk.slot];
+  const SamplingParams& sampling = admission.sampling;
+  const std::span<const TokenId> guesses = std::span(chunk.tokens).last(chunk.drafts);
+  tokens.resize(chunk.end() - chunk.drafts);
+
   std::span<const Mask> masks;
-  if (chunk.masks) masks = chunk.masks->await(Clock::now() + mask_patience);
-  const int count = chunk.masks ? static_cast<int>(masks.size()) : tokens_per_sample();
+  int count = guesses.empty() ? tokens_per_sample() : chunk.drafts + 1;
+  if (chunk.masks) {
+    masks = chunk.masks->await(Clock::now() + mask_patience);
+    count = static_cast<int>(masks.size());
+  }
   for (int i = 0; i < count; ++i) {
-    TokenId token = sample(hash, sampling, admission.prompt_length, capacity_.vocab_size);
+    TokenId token =
+        sample(errs() ? ~hash : hash, sampling, admission.prompt_length, capacity_.vocab_size);
     if (chunk.masks) token = nearest_allowed(token, masks[i], capacity_.vocab_size);
     tokens.push_back(token);
     result.tokens.push_back(token);
     if (sampling.logprobs) result.scores.push_back(score(hash, token));
+    if (i < chunk.drafts && token != guesses[i]) return;
     hash = mix(hash, token);
   }
-  return result;
 }
 
 void FakeExecutor::attend(const Chunk& chunk, const std::vector<std::uint64_t>& hashes) {

@@ -57,7 +57,14 @@ class FakeExecutor : public Executor {
   StepResult collect() override;
   std::uint64_t heartbeat() const override { return beats; }
 
+  const std::vector<std::vector<BlockId>>& tables_of(SlotId slot) const {
+    return tables_of_slot_[slot];
+  }
+
   std::function<int()> tokens_per_sample = [] { return 1; };
+  std::function<bool()> errs = [] {
+    return false;
+  };  // to be a draft model that is not always right
   Clock::duration mask_patience{};
   std::atomic<std::uint64_t> beats = 0;
   BlockId highest_block = kNoBlock;
@@ -82,15 +89,19 @@ class FakeExecutor : public Executor {
     std::multimap<BlockId, Use> uses;
   };
 
+  void complete_tables(Chunk& chunk);
   void check_shape(const Plan& plan) const;
   void check_writes(const Chunk& chunk) const;
   ChunkResult run(const Chunk& chunk);
+  void choose(const Chunk& chunk, std::uint64_t hash, ChunkResult& result);
   void attend(const Chunk& chunk, const std::vector<std::uint64_t>& hashes);
 
   Capacity capacity_;
   std::vector<std::uint64_t> cells_;
   std::vector<Slot> slots_;
-  std::vector<int> admission_of_slot_;  // as of the last plan submitted
+  // As of the last plan submitted.
+  std::vector<int> admission_of_slot_;
+  std::vector<std::vector<std::vector<BlockId>>> tables_of_slot_;
   int admissions_ = 0;
   std::deque<Queued> queue_;
 };

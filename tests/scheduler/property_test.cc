@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <random>
 
+#include "scheduler/speculation/draft_model.h"
+#include "scheduler/speculation/lookup.h"
 #include "tests/scheduler/rig.h"
 #include "tests/support/catch.h"
 
@@ -71,6 +73,23 @@ Request random_request(Dice& dice, const Capacity& capacity, std::vector<Request
   return earlier.emplace_back(request);
 }
 
+// The draft model is the target's twin but for its mistakes, its capacity and its cache groups.
+Policy random_policy(Dice& dice, const Capacity& target) {
+  Policy policy{.order = static_cast<Order>(dice.roll(0, 2)), .overlaps_steps = !dice.one_in(8)};
+  if (dice.one_in(4)) policy.inter_token_target = std::chrono::milliseconds(dice.roll(1, 40));
+  policy.speculation = {.max_guesses = dice.roll(1, 8), .adaptive = dice.one_in(4)};
+  if (dice.one_in(3)) {
+    policy.speculation.drafter = make_lookup_drafter({.min_match = 1, .cached_requests = 8});
+    return policy;
+  }
+  Capacity capacity = random_capacity(dice);
+  capacity.vocab_size = target.vocab_size + (dice.one_in(8) ? dice.roll(-1, 1) : 0);
+  auto executor = std::make_unique<FakeExecutor>(capacity);
+  executor->errs = [&dice] { return dice.one_in(5); };
+  policy.speculation.drafter = make_model_drafter(std::move(executor), !dice.one_in(5));
+  return policy;
+}
+
 void play(Dice& dice, Rig& rig) {
   if (dice.one_in(4)) {
     rig.executor.tokens_per_sample = [&] { return dice.one_in(3) ? dice.roll(0, 4) : 1; };
@@ -94,23 +113,27 @@ void play(Dice& dice, Rig& rig) {
 }
 
 TEST_CASE("Under random load every request ends as it would alone, and every block comes back") {
+  const bool speculates = GENERATE(false, true);
   Stats total;
   for (int seed = 0; seed < kSeeds; ++seed) {
-    CAPTURE(seed);
+    CAPTURE(seed, speculates);
     Dice dice(seed);
     const bool prefix_caching = !dice.one_in(5);
     Capacity capacity = random_capacity(dice);
     capacity.pipelined = seed % 3 == 0;
-    Rig rig(capacity, prefix_caching);
+    Rig rig(capacity, prefix_caching, speculates ? random_policy(dice, capacity) : Policy{});
+    rig.step_time = [](int tokens) { return Seconds(0.001 * (10 + tokens)); };
     REQUIRE_NOTHROW(play(dice, rig));
     REQUIRE(rig.all_exact());
     REQUIRE(rig.all_blocks_returned());
     total.preemptions += rig.scheduler.stats().preemptions;
     total.prefix_hits += rig.scheduler.stats().prefix_hits;
+    total.speculation.accepted[1] += rig.scheduler.stats().speculation.accepted[1];
   }
   // The cases must reach what they are meant to test.
   CHECK(total.preemptions > kSeeds / 2);
   CHECK(total.prefix_hits > kSeeds);
+  CHECK((total.speculation.accepted[1] > kSeeds) == speculates);
 }
 
 }  // namespace

@@ -5,6 +5,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "scheduler/step_trace.h"
+
 namespace sluice::scheduler::test {
 namespace {
 
@@ -86,6 +88,7 @@ bool Rig::submit() {
     prompts_[admission.slot].resize(admission.prompt_length);
   }
   last_plan = *plan;
+  plan_sizes_.push_back(StepShape::of(*plan).tokens);
   executor.submit(*plan);
   return true;
 }
@@ -96,7 +99,10 @@ void Rig::make_masks() {
 
 void Rig::collect() {
   if (!masks_stall) make_masks();
-  for (const auto& [id, output] : scheduler.complete(executor.collect(), {})) {
+  StepResult result = executor.collect();
+  const Seconds took = step_time(plan_sizes_.front());
+  plan_sizes_.pop_front();
+  for (const auto& [id, output] : scheduler.complete(std::move(result), {}, took)) {
     transcripts_.at(id).add(output);
   }
 }

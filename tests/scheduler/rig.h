@@ -1,6 +1,8 @@
 // A scheduler and a fake executor, stepped by hand.
 #pragma once
 
+#include <deque>
+#include <functional>
 #include <map>
 #include <vector>
 
@@ -32,10 +34,11 @@ struct Transcript {
 
 class Rig {
  public:
-  explicit Rig(const Capacity& capacity, bool prefix_caching = true)
-      : executor(capacity), scheduler(capacity, prefix_caching, [this](std::function<void()> task) {
-          tasks_.push_back(std::move(task));
-        }) {}
+  explicit Rig(const Capacity& capacity, bool prefix_caching = true, const Policy& policy = {})
+      : executor(capacity),
+        scheduler(
+            capacity, prefix_caching,
+            [this](std::function<void()> task) { tasks_.push_back(std::move(task)); }, policy) {}
 
   RequestId add(const Request& request);
   void cancel(RequestId id);
@@ -65,9 +68,11 @@ class Rig {
   Scheduler scheduler;
   Plan last_plan;
   bool masks_stall = false;
+  std::function<Seconds(int tokens)> step_time = [](int /*tokens*/) { return Seconds(0); };
 
  private:
   std::vector<std::function<void()>> tasks_;
+  std::deque<int> plan_sizes_;
   std::map<RequestId, Request> requests_;
   std::map<RequestId, Transcript> transcripts_;
   std::map<SlotId, std::vector<TokenId>> prompts_;
