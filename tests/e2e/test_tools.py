@@ -105,7 +105,12 @@ def test_one_call_if_they_may_not_be_parallel(scripted):
 
 
 def test_tools_that_are_not_used_leave_plain_text(scripted):
-    assert both_ways(scripted, tools=CHAT_TOOLS) == (None, "It is sunny in Paris today.", [], "stop")
+    assert both_ways(scripted, tools=CHAT_TOOLS) == (
+        None,
+        "It is sunny in Paris today.",
+        [],
+        "stop",
+    )
     *_, calls, _ = both_ways(scripted, tool_choice="none", max_tokens=9, **CALLING)
     assert calls == []
 

@@ -68,14 +68,14 @@ __device__ __forceinline__ void pin(std::uint32_t (&a)[4]) {
 #define SLUICE_NAMES_8                                                     \
   "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
   "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define SLUICE_NAMES_12                                                               \
-  SLUICE_NAMES_8                                                                      \
-      ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, " \
-      "%47"
-#define SLUICE_NAMES_16                                                               \
-  SLUICE_NAMES_12                                                                     \
-      ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, " \
-      "%63"
+#define SLUICE_NAMES_12                                                           \
+  SLUICE_NAMES_8                                                                  \
+  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, " \
+  "%47"
+#define SLUICE_NAMES_16                                                           \
+  SLUICE_NAMES_12                                                                 \
+  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, " \
+  "%63"
 
 // `adds` is the first of the inputs, and `flag` is its name.
 #define SLUICE_WGMMA(fragments, form, flag, operands, ...)                                      \
