@@ -38,7 +38,11 @@ void Queue::take(Sequence& sequence) {
 
 void Queue::forget(Sequence& sequence) {
   if (!sequence.is_running()) {
-    sequence.rank = *lane_of(sequence).places.rbegin();  // those behind it move up
+    // Its own place, or the next if another of its lane has used that. Were it always the last, a
+    // tenant could cancel those that hold others back and still keep their places.
+    const std::set<Rank>& places = lane_of(sequence).places;
+    const auto place = places.lower_bound(sequence.rank);
+    sequence.rank = place == places.end() ? *places.rbegin() : *place;
     take(sequence);
   }
   turns_.give_back(sequence.tenant(), sequence.rank);

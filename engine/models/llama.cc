@@ -20,8 +20,9 @@ struct Dimensions {
 };
 
 // Embedding models are saved without the prefix, even when their config names a class with a head.
+// A GGUF file answers to both spellings.
 std::string root_of(const WeightLoader& loader) {
-  return loader.contains("embed_tokens") ? "" : "model.";
+  return loader.contains("embed_tokens") && !loader.contains("model.embed_tokens") ? "" : "model.";
 }
 
 Dimensions read_dimensions(const Config& config, const LlamaVariant& variant) {

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.support.embedder import EMBEDDER, EXPECTED, TEXTS, assert_near, unit, vectors
-from tests.support.gguf_files import edited
+from tests.support.gguf_files import GGUFS, edited
 from tests.support.server import Server, refusal
 from tests.support.simulator import needs_any_gpu, on_any_gpu
 
@@ -171,9 +171,11 @@ def test_a_text_model_can_be_served_for_either_or_both():
 
 
 def test_a_gguf_file_names_its_pooling(tmp_path):
-    with Server("qwen3", "--convert", "embed", "--pooler-config.pooling_type", "MEAN") as server:
+    by_flags = "--convert", "embed", "--pooler-config.pooling_type", "MEAN"
+    with Server(GGUFS / "qwen3.gguf", *by_flags, "--no-int8-activations") as server:
         expected = vectors(server)
-    with Server(edited("qwen3", tmp_path / "mean.gguf", {"qwen3.pooling_type": 1})) as server:
+    mean = edited("qwen3", tmp_path / "mean.gguf", {"qwen3.pooling_type": 1})
+    with Server(mean, "--no-int8-activations") as server:
         assert_near(vectors(server), expected)
     line = refusal(edited("qwen3", tmp_path / "cls.gguf", {"qwen3.pooling_type": 2}))
     assert "qwen3.pooling_type" in line

@@ -32,12 +32,15 @@ def test_the_policy_orders_the_queue(policy, order, slow_model, tmp_path):
         server.wait_for_load(1)
         replies = []
         for length, priority in (30, 0), (10, 0), (20, -1):
-            prompt = [length] * length
-            replies.append(pool.submit(server.complete, prompt, max_tokens=1, priority=priority))
+            # Each claims more work than ageing can make up for, and stops at its first token.
+            claim = {"max_tokens": 4000 * length, "ignore_eos": True, "priority": priority}
+            stop = {"logit_bias": {64: 100}, "stop": "a"}
+            replies.append(pool.submit(server.complete, [length] * length, **claim, **stop))
             server.wait_for_load(1, len(replies))
         blocker.close()
         assert [reply.result()["usage"]["prompt_tokens"] for reply in replies] == [30, 10, 20]
-    assert [step["args"]["tokens"] for step in slices(trace, "executor")[-3:]] == order
+    sizes = [step["args"]["tokens"] for step in slices(trace, "executor")]
+    assert [size for size in sizes if size > 1] == order
 
 
 def test_a_target_shrinks_only_the_steps_that_a_stream_waits_for(slow_model, tmp_path):

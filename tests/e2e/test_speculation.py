@@ -38,10 +38,9 @@ def plain(server):
         always(method="ngram", prompt_lookup_min=1),
         always(method="suffix"),
         always(model=str(MODELS / "llama"), quantization="w8a16"),
-        (*always(model=str(MODELS / "llama"), quantization="w8a16"), "-tp", 2),
         (*always(method="suffix"), "-pp", 2),
     ],
-    ids=["ngram", "suffix", "draft_model", "tensor_parallel", "pipeline"],
+    ids=["ngram", "suffix", "draft_model", "pipeline"],
 )
 def test_answers_are_the_same_bits(flags, plain):
     with Server("llama", *flags, "--threads", 1) as server:
@@ -50,6 +49,17 @@ def test_answers_are_the_same_bits(flags, plain):
         _, guesses, accepted = counts(server)
         assert 0 < accepted < guesses
         server.wait_until_idle()
+
+
+def test_answers_are_the_same_bits_under_tensor_parallelism():
+    """Shards add in another order than one device does, so the layout has its own baseline."""
+    layout = "-tp", 2, "--threads", 1
+    with Server("llama", *layout) as server:
+        expected = all_at_once(server)
+    guessing = always(model=str(MODELS / "llama"), quantization="w8a16")
+    with Server("llama", *layout, *guessing) as server:
+        assert all_at_once(server) == expected
+        assert counts(server)[2] > 0
 
 
 @pytest.mark.parametrize("draft", ["llama", "qwen2"])

@@ -92,6 +92,15 @@ TEST_CASE("Shortest first keeps the turns of tenants") {
   CHECK(line.order_of_ending() == Ids{3, 2, 5, 1, 4, 0});
 }
 
+TEST_CASE("A cancelled request gives up its own place, and not its tenant's last") {
+  Line line(GENERATE(Order::kArrival, Order::kPriority, Order::kShortest));
+  for (int i = 0; i < 4; ++i) line.add(2, 2);
+  line.add(2, 2, 0, 1);
+  line.rig.cancel(0);
+  line.rig.cancel(1);
+  CHECK(line.order_of_ending() == Ids{0, 1, 4, 2, 3});
+}
+
 TEST_CASE("Shortest first learns which prompts get short replies") {
   Line line(Order::kShortest);
   // The last words say what kind of reply follows, and every request has the same max_tokens.

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import ssl
 import threading
 import time
@@ -75,7 +76,7 @@ class MockHub:
             seen
             for seen in self.seen
             if seen.method == "GET"
-            and seen.path.endswith("/" + name)
+            and re.fullmatch(rf".*/(direct|resolve)/[^/]+/{re.escape(name)}", seen.path)
             and (seen.path.startswith("/direct/") or not self.redirects)
         ]
 

@@ -63,7 +63,8 @@ __global__ void __launch_bounds__(kGroupThreads) group_pairs(const GroupParams p
   __shared__ ExpertId slots[kMaxExperts];
   take_turn();
   const SortedPairs& sorted = params.pairs;
-  const int pairs = __ldg(params.rows) * params.assignments.active;
+  // Not __ldg(), which ptxas would hoist above the wait.
+  const int pairs = *params.rows * params.assignments.active;
   counters[threadIdx.x] = 0;
   __syncthreads();
 
