@@ -79,4 +79,6 @@ def test_a_hopper_kernel_fails_without(kernel, safeguard, tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     program.unlink()
     assert done.returncode != 0
-    assert re.search(r"gpusim: (shared race|register race|deadlock|bad barrier)", done.stderr)
+    faulted = re.search(r"gpusim: (shared race|register race|deadlock|bad barrier)", done.stderr)
+    # Accumulators hold NaN until their wait, so its absence may first show in the result.
+    assert faulted or (safeguard == "wgmma.wait_group" and "FAILED:" in done.stdout)

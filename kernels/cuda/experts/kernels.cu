@@ -63,8 +63,7 @@ __global__ void __launch_bounds__(kGroupThreads) group_pairs(const GroupParams p
   __shared__ ExpertId slots[kMaxExperts];
   take_turn();
   const SortedPairs& sorted = params.pairs;
-  // Not __ldg(), which ptxas would hoist above the wait.
-  const int pairs = *params.rows * params.assignments.active;
+  const int pairs = load_in_turn(params.rows) * params.assignments.active;
   counters[threadIdx.x] = 0;
   __syncthreads();
 
@@ -97,7 +96,7 @@ __global__ void __launch_bounds__(kGroupThreads) group_pairs(const GroupParams p
 __global__ void __launch_bounds__(kCombineThreads) combine_pairs(const CombineParams params) {
   take_turn();
   const int row = blockIdx.x;
-  if (row >= __ldg(params.rows)) return;
+  if (row >= load_in_turn(params.rows)) return;
   const int active = params.assignments.active;
   const int pair = row * active + min(lane_index(), active - 1);
   const int own_place = __ldg(params.places + pair);

@@ -21,7 +21,7 @@ __global__ void __launch_bounds__(kMaxNormThreads) norm_rows(const NormParams pa
   __shared__ float slots[2][kWarpSize];
   take_turn();
   const int row = blockIdx.x;
-  if (row >= __ldg(params.rows)) return;
+  if (row >= load_in_turn(params.rows)) return;
 
   const MatrixRef& in = params.in;
   const Norm& norm = params.norm;
@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(kFinishThreads) finish_rows(const FinishParams
   take_turn();
   const int row = params.first_row + blockIdx.x;
   const int feature = (blockIdx.y * kFinishThreads + threadIdx.x) * kQuad;
-  if (row >= __ldg(params.rows) || feature >= params.features) return;
+  if (row >= load_in_turn(params.rows) || feature >= params.features) return;
 
   const Quad bias = load_bias(params.epilogue.bias, feature);
   const Quad residual = load_residual(params.epilogue, row, feature);

@@ -37,4 +37,10 @@ __device__ __forceinline__ void take_turn() {
   await_earlier_kernels();
 }
 
+// For a load that no branch separates from the wait. ptxas would hoist an __ldg() above it.
+template <typename T>
+__device__ __forceinline__ T load_in_turn(const T* address) {
+  return *address;
+}
+
 }  // namespace sluice::kernels::cuda

@@ -280,7 +280,7 @@ __global__ void __launch_bounds__(kMaxPrepareThreads, 1) prepare_rows(const Prep
           : reinterpret_cast<Quad*>(params.overflow + blockIdx.x * prepare_floats(params.coded));
   float* peaks = reinterpret_cast<float*>(quads) + prepare_width(params.coded);
 
-  const int rows = __ldg(params.rows);
+  const int rows = load_in_turn(params.rows);
 #pragma unroll 1
   for (int row = blockIdx.x; row < rows; row += gridDim.x) {
     const auto& [directory, owners, sources] = params.row_rules;

@@ -123,8 +123,8 @@ __global__ void __launch_bounds__(kThreads, 4) repack_input(const RepackInputPar
   take_turn();
   const auto& [in, rows, out] = params;
   const std::size_t row = own_line();
-  if (out.bits == 4) return repack(InputSlices<4>{in, row}, __ldg(rows), out);
-  repack(InputSlices<8>{in, row}, __ldg(rows), out);
+  if (out.bits == 4) return repack(InputSlices<4>{in, row}, load_in_turn(rows), out);
+  repack(InputSlices<8>{in, row}, load_in_turn(rows), out);
 }
 
 }  // namespace

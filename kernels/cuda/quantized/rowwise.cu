@@ -113,7 +113,7 @@ __device__ __forceinline__ void rescale(const RescaleParams& params, int first_f
   for (int i = 0; i < kQuad; ++i) scales.at[i] = scale_of(Feature(params.weight, first + i));
   const Quad bias = load_bias(epilogue.bias, first);
   const int top = blockIdx.x * kRescaleRows;
-  const int end = min(min(top + kRescaleRows, params.rows), __ldg(rows) - first_row);
+  const int end = min(min(top + kRescaleRows, params.rows), load_in_turn(rows) - first_row);
 #pragma unroll 1
   for (int line = top; line < end; ++line) {
     const int row = first_row + line;
