@@ -15,7 +15,8 @@ class FunctionRef<Result(Args...)> {
   template <std::invocable<Args...> Callable>
     requires(!std::same_as<Callable, FunctionRef>)
   FunctionRef(const Callable& callable)
-      : callable_(&callable), call_([](const void* erased, Args... args) -> Result {
+      : callable_(static_cast<const void*>(&callable)),
+        call_([](const void* erased, Args... args) -> Result {
           return (*static_cast<const Callable*>(erased))(args...);
         }) {}
 

@@ -5,7 +5,6 @@
 
 #include <atomic>
 #include <cerrno>
-#include <chrono>
 #include <csignal>
 
 namespace sluice::cli {
@@ -17,26 +16,14 @@ struct Semaphore {
   sem_t handle{};
 };
 
-using Instant = std::chrono::steady_clock::time_point;
-constexpr Instant kNever = Instant::max();
-
-// A wrapper such as timeout(1) signals both its child and its group, so one request comes twice.
-constexpr std::chrono::milliseconds kEcho{100};
-
 Semaphore wakeups;
-std::atomic<Instant> signalled_at = kNever;
-static_assert(decltype(signalled_at)::is_always_lock_free);
+std::atomic<bool> signalled = false;
 
 void exit_at_once(int signal) { ::_exit(128 + signal); }
 
 void record(int signal) {
-  const Instant now = std::chrono::steady_clock::now();
-  Instant first = kNever;
-  if (signalled_at.compare_exchange_strong(first, now)) {
-    ::sem_post(&wakeups.handle);
-  } else if (now - first > kEcho) {
-    exit_at_once(signal);
-  }
+  if (signalled.exchange(true)) exit_at_once(signal);
+  ::sem_post(&wakeups.handle);
 }
 
 void handle(int signal, void (*handler)(int)) {
@@ -54,13 +41,13 @@ void exit_on_signals() {
 }
 
 Interruption::Interruption(std::initializer_list<int> signals) {
-  signalled_at = kNever;
+  signalled = false;
   for (const int signal : signals) handle(signal, record);
 }
 
 Interruption::~Interruption() { exit_on_signals(); }
 
-bool Interruption::requested() const { return signalled_at.load() != kNever; }
+bool Interruption::requested() const { return signalled; }
 
 void Interruption::wait() const {
   while (::sem_wait(&wakeups.handle) != 0 && errno == EINTR) {

@@ -8,7 +8,7 @@ namespace sluice::cli {
 // They do by default too, but not in a container's first process.
 void exit_on_signals();
 
-// While it lives, the first of its signals is only recorded; a later one still ends the process.
+// While it lives, the first of its signals is only recorded; a second still ends the process.
 // Signals belong to the whole process, so only one may exist at a time.
 class Interruption {
  public:

@@ -33,8 +33,8 @@ std::vector<std::string> modes_of(const json::Value& config) {
   constexpr std::string_view kSwitch = "pooling_mode_";
   const json::Value named = config["pooling_mode"];
   if (named.is_string()) return {named.as<std::string>()};
-  std::vector<std::string> modes;
-  for (std::size_t i = 0; i < named.size(); ++i) modes.push_back(named.item(i).as<std::string>());
+  std::vector<std::string> modes(named.size());
+  for (std::size_t i = 0; i < modes.size(); ++i) modes[i] = named.item(i).as<std::string>();
   for (const auto& [key, value] : config.members()) {
     if (!named && key.starts_with(kSwitch) && value.optional<bool>() == true) {
       modes.emplace_back(key.substr(kSwitch.size()));

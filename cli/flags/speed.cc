@@ -82,7 +82,7 @@ void read_config(std::string_view object, SpeculativeConfig& config,
 }
 
 std::string method_of(const SpeculativeConfig& config) {
-  const std::string given = lowercase(config.method.empty() ? config.model : config.method);
+  std::string given = lowercase(config.method.empty() ? config.model : config.method);
   if (given == "ngram" || given == "[ngram]" || given == "ngram_gpu") return "ngram";
   if (!config.method.empty() || given == "suffix" || given.empty()) return given;
   const std::string name = std::filesystem::path(given).filename();

@@ -20,7 +20,6 @@ constexpr int kStepsToWait = 4;
 // A drafter that costs time is not heard while it does not pay. To find out if it would again, it
 // makes a few guesses whenever it can do so within this share of the time.
 constexpr double kProbeShare = 0.01;
-constexpr int kProbeSteps = 8;
 
 // Its backlog is a cost that the stream's later steps share, but no more than these.
 constexpr int kPaybackSteps = 64;
@@ -32,8 +31,7 @@ Speculator::Speculator(Speculation options, const Capacity& capacity, const Step
       vocab_size_(capacity.vocab_size),
       cost_(cost),
       slots_(capacity.max_sequences),
-      stats_{.max_guesses = options_.max_guesses},
-      probes_left_(kProbeSteps) {
+      stats_{.max_guesses = options_.max_guesses} {
   SLUICE_CHECK(options_.max_guesses > 0 && options_.max_guesses <= kMostGuesses);
   options_.drafter->serve(capacity);
 }

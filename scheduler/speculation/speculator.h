@@ -42,6 +42,7 @@ class Speculator {
  private:
   static constexpr int kOwnMemory = 32;
   static constexpr int kSharedMemory = 256;
+  static constexpr int kProbeSteps = 8;
 
   struct Stream : Proposal {
     int position = 0;  // of the first guess
@@ -71,7 +72,7 @@ class Speculator {
   HitRates shared_rates_{kSharedMemory};
   SpeculationStats stats_;
   int steps_to_wait_ = 0;
-  int probes_left_;
+  int probes_left_ = kProbeSteps;
   Seconds probe_allowance_{0};
 
   // Of the step at hand.

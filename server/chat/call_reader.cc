@@ -62,14 +62,13 @@ bool CallReader::read_between(Lookahead& input) {
     begin_call(enveloped || !format_.name_open.empty() ? State::kBetween : State::kName);
   } else if (input.accept(trim(format_.name_open))) {
     begin_call(State::kName);
-  } else if (input.accept_any(closers_)) {
+  } else if (input.accept_any(closers_) ||
+             (envelope_may_follow_ && format_.listed && input.accept("]"))) {
     envelope_may_follow_ = false;
   } else if (!envelope_may_follow_) {
     return false;
   } else if (input.accept("{")) {
     begin_call(State::kMember);
-  } else if (format_.listed && input.accept("]")) {
-    envelope_may_follow_ = false;
   } else {
     return input.accept(trim(format_.separator)) || (format_.listed && input.accept("["));
   }

@@ -4,7 +4,6 @@ import http.client
 import json
 import signal
 import socket
-import time
 from contextlib import ExitStack, closing, suppress
 
 import pytest
@@ -203,14 +202,5 @@ def test_a_second_signal_exits_at_once(slow_model):
     with Server(*slow_model, "--shutdown-timeout", 10 * PATIENCE) as server, begin(server, ENDLESS):
         server.wait_for_load(running=1)
         terminate(server)
-        time.sleep(0.2)
         server.process.send_signal(signal.SIGTERM)
         assert server.process.wait(PATIENCE) != 0
-
-
-def test_a_signal_that_a_wrapper_echoes_counts_once(slow_model):
-    """Two of one kind could merge in the kernel. A stopped process takes both as it resumes."""
-    with Server(*slow_model) as server:
-        for number in signal.SIGSTOP, signal.SIGINT, signal.SIGTERM, signal.SIGCONT:
-            server.process.send_signal(number)
-        assert server.process.wait(PATIENCE) == 0

@@ -18,7 +18,11 @@ class Staircase final : public scheduler::TokenConstraint {
       mask[token / 32] |= 1U << (token % 32);
     }
   }
-  bool accept(TokenId token) override { return token % 5 == count_ % 5 && ++count_ > 0; }
+  bool accept(TokenId token) override {
+    if (token % 5 != count_ % 5) return false;
+    ++count_;
+    return true;
+  }
   void roll_back(int count) override { count_ -= count; }
 
  private:

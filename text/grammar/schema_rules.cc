@@ -135,6 +135,7 @@ class Writer {
               FunctionRef<Nfa(const Schemas&)> after_key, const Nfa& separator) {
     const Members all = members_of(object, logic_, strict_);
     std::vector<Nfa> named;
+    named.reserve(all.named.size());
     for (const auto& [key, schemas, required] : all.named) {
       named.push_back(before_key + (bare_keys ? Nfa(key) : quoted(key)) + after_key(schemas));
     }

@@ -60,7 +60,7 @@ inline constexpr int kCacheLine = 64;
 
 // A tile this short is alone in its band and bound by memory. Its weights go straight to the L1
 // cache, since a second fetch from L2 would hold one of the few places for lines in flight.
-constexpr bool streams(int rows) { return rows == 1 || rows < kTileRows / 2; }
+constexpr bool streams(int rows) { return rows < std::max(2, kTileRows / 2); }
 
 // Weights to fetch from memory while a tile computes: `step` more bytes for each line it reads.
 struct Lookahead {

@@ -19,6 +19,7 @@ __device__ __forceinline__ int warpgroup_index() {
 }
 
 // An mbarrier. A phase ends when all its arrivals and all the bytes that they announced are in.
+// NOLINTBEGIN(readability-make-member-function-const, bugprone-infinite-loop): the PTX writes.
 class PhaseBarrier {
  public:
   // Follow with publish_barriers().
@@ -61,6 +62,7 @@ class PhaseBarrier {
  private:
   std::uint64_t state_;
 };
+// NOLINTEND(readability-make-member-function-const, bugprone-infinite-loop)
 
 // TMA and wgmma see what threads have written to shared memory, by cp.async too, only after this.
 __device__ __forceinline__ void fence_async_proxy() {
