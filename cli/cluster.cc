@@ -4,9 +4,9 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <cstdlib>
 #include <vector>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "cli/ports.h"
 
@@ -15,14 +15,8 @@ namespace {
 
 constexpr int kMaxRanks = 256;
 
-std::optional<std::string> variable(const char* name) {
-  const char* value = std::getenv(name);
-  if (value == nullptr || *value == '\0') return std::nullopt;
-  return value;
-}
-
 int integer_variable(const char* name, int min, int fallback) {
-  const std::optional<std::string> value = variable(name);
+  const std::optional<std::string> value = environment_variable(name);
   try {
     return value ? static_cast<int>(parse_integer(*value, min, kMaxRanks)) : fallback;
   } catch (const Error& error) {
@@ -109,12 +103,12 @@ engine::parallel::ClusterOptions resolve(const NodeOptions& options, engine::Lay
   }
   if (layout.nodes == 1) return cluster;
 
-  cluster.leader_host =
-      options.leader_host.value_or(variable("LWS_LEADER_ADDRESS").value_or(cluster.leader_host));
+  cluster.leader_host = options.leader_host.value_or(
+      environment_variable("LWS_LEADER_ADDRESS").value_or(cluster.leader_host));
   const std::string& host = cluster.leader_host;
   // The leader's own name may not resolve yet, or may resolve to loopback on it alone.
   cluster.listen_host = is_ip_address(host) || is_loopback(host) ? host : "0.0.0.0";
-  cluster.token = variable("SLUICE_CLUSTER_TOKEN").value_or("");
+  cluster.token = environment_variable("SLUICE_CLUSTER_TOKEN").value_or("");
   if (cluster.token.empty() && !is_loopback(host)) {
     throw Error("nodes that meet at {} need a shared secret; set SLUICE_CLUSTER_TOKEN on each",
                 host);

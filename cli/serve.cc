@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <future>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "cli/flags/features.h"
 #include "cli/flags/vllm.h"

@@ -4,6 +4,7 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "cli/bench/report.h"
 #include "cli/bench/trace.h"
@@ -58,8 +59,7 @@ std::vector<Job> warmup_jobs(int count, const Job& first) {
 Target choose_target(const Options& options) {
   Target target = options.target;
   if (target.url.empty()) throw Error("no URL was given; try 'sluice bench http://127.0.0.1:8000'");
-  const char* key = std::getenv("OPENAI_API_KEY");
-  if (target.api_key.empty() && key != nullptr) target.api_key = key;
+  if (target.api_key.empty()) target.api_key = environment_variable("OPENAI_API_KEY").value_or("");
   return target;
 }
 

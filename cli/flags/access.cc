@@ -4,10 +4,10 @@
 #include <netinet/in.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <set>
 #include <sstream>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -49,9 +49,9 @@ std::vector<std::string> read_key_file(const std::filesystem::path& path) {
 
 std::vector<std::string> keys_from_environment() {
   for (const char* name : {"SLUICE_API_KEY", "VLLM_API_KEY"}) {
-    const char* value = std::getenv(name);
-    if (value == nullptr || *value == '\0') continue;
-    return {checked_key(trim(value), fmt::format("{} ", name))};
+    if (const std::optional<std::string> value = environment_variable(name)) {
+      return {checked_key(trim(*value), fmt::format("{} ", name))};
+    }
   }
   return {};
 }

@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <optional>
 
+#include "base/ascii.h"
 #include "base/error.h"
 
 namespace sluice::cli {
@@ -75,12 +75,6 @@ std::size_t parse_choice(std::string_view text, std::span<const std::string_view
   const auto found = std::ranges::find(names, lowercase(text));
   if (found == names.end()) throw Error("must be {}, not '{}'", fmt::join(names, " or "), text);
   return found - names.begin();
-}
-
-std::string lowercase(std::string_view text) {
-  std::string result(text);
-  for (char& letter : result) letter = std::tolower(static_cast<unsigned char>(letter));
-  return result;
 }
 
 std::string_view trim(std::string_view text) {

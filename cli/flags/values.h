@@ -24,7 +24,6 @@ bool parse_bool(std::string_view text);
 // Returns the index in `names`, ignoring case.
 std::size_t parse_choice(std::string_view text, std::span<const std::string_view> names);
 
-std::string lowercase(std::string_view text);
 std::string_view trim(std::string_view text);
 
 }  // namespace sluice::cli

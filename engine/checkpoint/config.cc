@@ -1,9 +1,9 @@
 #include "engine/checkpoint/config.h"
 
 #include <algorithm>
-#include <cctype>
 #include <nlohmann/json.hpp>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/saved_file.h"
@@ -118,10 +118,9 @@ std::string_view Config::one_of(std::string_view key,
                                 std::optional<std::string_view> fallback) const {
   if (fallback && !has(key)) return *fallback;
   const std::string given = text(key);
-  const auto lower = [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); };
   std::string reason = "is not supported; these are:";
   for (const std::string_view choice : choices) {
-    if (std::ranges::equal(given, choice, {}, lower)) return choice;
+    if (lowercase(given) == choice) return choice;
     reason.append(" ").append(choice);
   }
   reject(key, reason);

@@ -4,8 +4,8 @@
 #include <openssl/sha.h>
 
 #include <algorithm>
-#include <cctype>
 
+#include "base/ascii.h"
 #include "server/access/denials.h"
 
 namespace sluice::server {
@@ -17,9 +17,7 @@ std::string_view bearer_token(std::string_view authorization) {
   constexpr std::string_view kScheme = "Bearer ";
   const std::size_t start = authorization.find_first_not_of(' ', kScheme.size());
   if (start == authorization.npos) return {};
-  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
-  const bool is_bearer =
-      std::ranges::equal(authorization.substr(0, kScheme.size()), kScheme, {}, lower, lower);
+  const bool is_bearer = equal_ignoring_case(authorization.substr(0, kScheme.size()), kScheme);
   return is_bearer ? authorization.substr(start) : std::string_view();
 }
 

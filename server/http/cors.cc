@@ -1,15 +1,15 @@
 #include "server/http/cors.h"
 
 #include <algorithm>
-#include <cctype>
+
+#include "base/ascii.h"
 
 namespace sluice::server::http {
 namespace {
 
 bool lists(const std::vector<std::string>& allowed, std::string_view name) {
-  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
   return std::ranges::any_of(allowed, [&](const std::string& entry) {
-    return entry == "*" || std::ranges::equal(entry, name, {}, lower, lower);
+    return entry == "*" || equal_ignoring_case(entry, name);
   });
 }
 

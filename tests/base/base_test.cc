@@ -5,6 +5,7 @@
 #include <cmath>
 #include <thread>
 
+#include "base/ascii.h"
 #include "base/exact_math.h"
 #include "base/machine.h"
 #include "base/numa.h"
@@ -95,6 +96,13 @@ TEST_CASE("exact math agrees with libm") {
                       std::abs(sin - std::sin(angle)), std::abs(cos - std::cos(angle))});
   }
   CHECK(worst < 1e-15);
+}
+
+TEST_CASE("only ASCII letters have a case") {
+  CHECK(lowercase("@AZ[ É") == "@az[ É");
+  CHECK(equal_ignoring_case("Content-Type", "content-TYPE"));
+  CHECK_FALSE(equal_ignoring_case("@[", "`{"));
+  CHECK_FALSE(equal_ignoring_case("Bearer", "Bearer "));
 }
 
 }  // namespace

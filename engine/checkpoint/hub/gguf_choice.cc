@@ -3,20 +3,14 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <cctype>
 
+#include "base/ascii.h"
 #include "base/error.h"
 
 namespace sluice::engine::hub {
 namespace {
 
 constexpr std::string_view kExtension = ".gguf";
-
-std::string lowercase(std::string_view text) {
-  std::string result(text);
-  for (char& c : result) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return result;
-}
 
 // Not a vision projector or a calibration record, which come in the same format.
 bool is_model(const std::string& file) {

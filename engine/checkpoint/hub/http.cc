@@ -9,15 +9,12 @@
 #include <exception>
 #include <utility>
 
+#include "base/ascii.h"
+
 namespace sluice::engine::hub {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-
-std::string lower_case(std::string text) {
-  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return text;
-}
 
 // "scheme://host[:port]", or empty unless `url` is an http or https URL.
 std::string origin_of(const std::string& url) {
@@ -27,7 +24,7 @@ std::string origin_of(const std::string& url) {
     char* text = nullptr;
     curl_url_get(parsed.get(), name, &text, CURLU_NO_DEFAULT_PORT);
     const std::unique_ptr<char, decltype(&curl_free)> owner(text, curl_free);
-    return lower_case(text != nullptr ? text : "");
+    return lowercase(text != nullptr ? text : "");
   };
   const std::string scheme = part(CURLUPART_SCHEME);
   if (scheme != "http" && scheme != "https") return {};
@@ -72,7 +69,7 @@ struct Exchange {
     if (colon == std::string_view::npos) return;
     std::string_view value = line.substr(colon + 1);
     value.remove_prefix(std::min(value.find_first_not_of(" \t"), value.size()));
-    response.headers[lower_case(std::string(line.substr(0, colon)))] =
+    response.headers[lowercase(line.substr(0, colon))] =
         value.substr(0, value.find_last_not_of(" \t\r\n") + 1);
   }
 

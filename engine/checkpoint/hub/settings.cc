@@ -3,11 +3,12 @@
 #include <pwd.h>
 #include <unistd.h>
 
-#include <cctype>
 #include <charconv>
-#include <cstdlib>
 #include <fstream>
 #include <initializer_list>
+
+#include "base/ascii.h"
+#include "base/environment.h"
 
 namespace sluice::engine::hub {
 namespace {
@@ -17,14 +18,13 @@ namespace fs = std::filesystem;
 // The first of these variables that is set and not empty.
 std::string variable(std::initializer_list<const char*> names) {
   for (const char* name : names) {
-    const char* value = std::getenv(name);
-    if (value != nullptr && *value != '\0') return value;
+    if (std::optional<std::string> value = environment_variable(name)) return *value;
   }
   return {};
 }
 
-bool is_true(std::string value) {
-  for (char& c : value) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+bool is_true(std::string_view text) {
+  const std::string value = lowercase(text);
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
