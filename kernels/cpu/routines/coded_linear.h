@@ -45,7 +45,7 @@ class CodedProduct {
     const auto expand_groups = scale_expander_for(layout_.format);
     const int whole_offset = layout_.blocks_offset(kChunkInputs);
     const int piece_codes = kPieceInputs / kBlockInputs * layout_.block_bytes();
-    const int distance = (streams(rows()) ? 1 : 3) * kStreamingDistance;
+    const int distance = (streams(rows()) ? 1 : 3) * streaming_distance(rows());
     const std::byte* chunk = weights_;
     for (int first = 0; first < layout_.inputs; first += kChunkInputs, chunk += chunk_bytes_) {
       const int inputs = layout_.chunk_inputs(first);
@@ -77,11 +77,13 @@ class CodedProduct {
   }
 
   // The fetching is shared out as the time is, of which the expansion takes about as much as a row.
+  // A lone row does it all, since it fetches in an order of its own.
   template <Form To, class Body>
   void for_expanded_tiles(const Body& body) {
     constexpr unsigned kSteps = To == Form::kFloats ? kPieceInputs : 1;
     const auto expand = expander_for<To>(layout_.format.code);
-    const unsigned share = piece_bytes_ * rows() / ((rows() + 1) * band_.tiles);
+    const unsigned share =
+        rows() == 1 ? piece_bytes_ : piece_bytes_ * rows() / ((rows() + 1) * band_.tiles);
     const unsigned rest = piece_bytes_ - share * band_.tiles;
     for_pieces([&](int first, int count, const std::byte* blocks) {
       expand(layout_, blocks, count, take_lookahead(rest, kFetchesPerExpansion), piece_);

@@ -52,7 +52,7 @@ struct FromBlocks {
     constexpr int kFetches = ceil_div(Code.bits * kCodeLineBytes / kCacheLine + 1, Passes);
     SLUICE_UNROLL
     for (int i = line * kFetches / kLines; i < (line + 1) * kFetches / kLines; ++i) {
-      __builtin_prefetch(ahead.next + i * kCacheLine);
+      fetch_across_pages(ahead.next + i * kCacheLine);
     }
     if (line == kLines - 1) ahead.next += ahead.step / (kPieceInputs / kBlockInputs * Passes);
   }

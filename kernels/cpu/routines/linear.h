@@ -57,10 +57,23 @@ template <DType Type>
 }
 
 inline constexpr int kCacheLine = 64;
+inline constexpr int kPage = 4096;  // the hardware follows a stream within one, even on huge pages
 
 // A tile this short is alone in its band and bound by memory. Its weights go straight to the L1
 // cache, since a second fetch from L2 would hold one of the few places for lines in flight.
 constexpr bool streams(int rows) { return rows < std::max(2, kTileRows / 2); }
+
+// How far a product that is bound by memory fetches ahead of itself.
+constexpr int streaming_distance(int rows) { return (rows == 1 ? kReadStreams : 1) * kPage; }
+
+// A lone row reads its weights in order, but fetches each aligned run of kReadStreams pages across:
+// the first line of every page, then the second. This fetches the line whose turn it is at `place`.
+[[gnu::always_inline]] inline void fetch_across_pages(const std::byte* place) {
+  const auto within = reinterpret_cast<std::uintptr_t>(place) % (kReadStreams * kPage);
+  const auto turn = within / kCacheLine;
+  const auto line = turn % kReadStreams * kPage + turn / kReadStreams * kCacheLine;
+  __builtin_prefetch(kReadStreams == 1 ? place : place - within + line);
+}
 
 // Weights to fetch from memory while a tile computes: `step` more bytes for each line it reads.
 struct Lookahead {
@@ -70,13 +83,14 @@ struct Lookahead {
   // Or `step` bytes in so many calls.
   template <int Rows = kTileRows>
   void fetch(unsigned calls = 1) {
-    __builtin_prefetch(next, 0, streams(Rows) ? 3 : 2);
+    if constexpr (Rows == 1) {
+      fetch_across_pages(next);
+    } else {
+      __builtin_prefetch(next, 0, streams(Rows) ? 3 : 2);
+    }
     next += step / calls;
   }
 };
-
-// How far a product that is bound by memory fetches ahead of itself.
-inline constexpr std::size_t kStreamingDistance = 4096;
 
 using StripSums = float (*)[kStripRows];  // a row for each of a tile's
 
@@ -193,7 +207,7 @@ void multiply_as(const Panel& panel) {
   // the fetching of the next segment, so that it hides behind all of their arithmetic.
   const auto upcoming = [&](int strip, int line) {
     if (strip + 1 < panel.end_strip) return weights_at(strip + 1, line);
-    if (band.tiles == 1) return weights_at(strip, line) + kStreamingDistance;
+    if (band.tiles == 1) return weights_at(strip, line) + streaming_distance(band.rows());
     return weights_at(line + kInputSegment < layout.lines() ? panel.first_strip : strip,
                       line + kInputSegment);
   };

@@ -8,6 +8,7 @@ namespace sluice::kernels::cpu::avx2 {
 
 inline constexpr int kWidth = 8;
 inline constexpr int kRegisters = 16;
+inline constexpr int kReadStreams = 1;
 using Reg = float __attribute__((vector_size(32)));
 using Bits = std::uint32_t __attribute__((vector_size(32)));
 

@@ -12,6 +12,8 @@ inline Bits in_order(Bits sum) {
   return sum;
 }
 
+inline constexpr int kReadStreams = 1;
+
 inline Bits add_word_products(Bits sum, Bits a, Bits b) {
   return in_order(sum + lanes(_mm512_madd_epi16(raw(a), raw(b))));
 }

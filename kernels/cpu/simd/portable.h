@@ -11,6 +11,7 @@ namespace sluice::kernels::cpu::portable {
 
 inline constexpr int kWidth = 4;
 inline constexpr int kRegisters = 8;
+inline constexpr int kReadStreams = 1;
 using Reg = float __attribute__((vector_size(16)));
 using Bits = std::uint32_t __attribute__((vector_size(16)));
 

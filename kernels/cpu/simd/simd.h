@@ -2,6 +2,7 @@
 //
 // An instruction set supplies Reg and Bits, splat, fma, the f16 conversions and these:
 //
+//   kReadStreams       how many pages its processors should fetch from at once
 //   load_s8            widens a byte to each lane, with its sign
 //   look_up            replaces each byte, which is below 16, with that entry of a table
 //   add_word_products  adds to each lane the products of its two pairs of int16
