@@ -117,10 +117,10 @@ std::string_view Config::one_of(std::string_view key,
                                 std::initializer_list<std::string_view> choices,
                                 std::optional<std::string_view> fallback) const {
   if (fallback && !has(key)) return *fallback;
-  const std::string given = text(key);
+  const std::string given = lowercase(text(key));
   std::string reason = "is not supported; these are:";
   for (const std::string_view choice : choices) {
-    if (lowercase(given) == choice) return choice;
+    if (given == choice) return choice;
     reason.append(" ").append(choice);
   }
   reject(key, reason);
